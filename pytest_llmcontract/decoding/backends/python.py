@@ -1,0 +1,81 @@
+"""The python back end: a function of the user's, such as a whole application or recorded outputs."""
+
+import asyncio
+import copy
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+
+from pytest_llmcontract.decoding.replies import split_thinking
+from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.support.usercode import CodeFailed, guarded, load_code
+from pytest_llmcontract.values import Generation, Invalid, Json, Model, Request, UserError
+
+_DEFAULT_BATCH = 8
+
+
+class PythonDecoder:
+    def __init__(self, model: Model, batch: int | None) -> None:
+        self._model = model
+        self._batch = batch or _DEFAULT_BATCH
+        try:
+            self._code = load_code(model.name.removeprefix("python:"), model.base)
+        except UserError as error:
+            raise UserError(f'model "{model.name}" does not load: {error}') from None
+        # One loop for the whole run, since async clients are bound to the loop that first used them.
+        self._loop = asyncio.new_event_loop()
+
+    def describe(self) -> Mapping[str, Json]:
+        return {"backend": "python", "revision": self._model.revision}
+
+    def cache_key(self, request: Request) -> str | None:
+        if self._model.revision is None:
+            return None
+        model = [self._model.name, self._model.revision, self._model.reasoning and self._model.reasoning.end]
+        names = [request.input, request.case_id, request.arm, request.sample, request.attempt, request.seed]
+        return digest([model, request.sampling(), names])
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
+        running: dict[asyncio.Task[object], int] = {}
+        for index, request in enumerate(requests):
+            reply = self._call(request)
+            if inspect.isawaitable(reply):
+                running[self._loop.create_task(self._await(reply))] = index
+            else:
+                yield index, self._generation(reply)
+            while len(running) >= (self._batch if index + 1 < len(requests) else 1):
+                finished, _ = self._loop.run_until_complete(asyncio.wait(running, return_when="FIRST_COMPLETED"))
+                for task in finished:
+                    yield running.pop(task), self._generation(task.result())
+
+    def close(self) -> None:
+        tasks = asyncio.all_tasks(self._loop)
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            self._loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+        self._loop.close()
+
+    def _call(self, request: Request) -> object:
+        own = dataclasses.replace(request, messages=copy.deepcopy(request.messages), input=copy.deepcopy(request.input))
+        try:
+            return self._code.call(own, timeout=self._model.timeout)
+        except (UserError, Invalid) as error:
+            return Generation(error=str(error))
+
+    async def _await(self, reply: Awaitable[object]) -> object:
+        deadline = asyncio.timeout(self._model.timeout)
+        try:
+            with guarded(self._code.reference, None):
+                async with deadline:
+                    return await reply
+        except (CodeFailed, Invalid) as error:
+            late = f"{self._code.reference} did not return within {self._model.timeout:g} s"
+            return Generation(error=late if deadline.expired() else str(error))
+
+    def _generation(self, reply: object) -> Generation:
+        if isinstance(reply, str):
+            return split_thinking(Generation(reply), self._model.reasoning)
+        if isinstance(reply, Generation):
+            return reply
+        return Generation(error=f"{self._code.reference} returned {type(reply).__name__}, not str")

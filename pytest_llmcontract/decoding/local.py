@@ -1,0 +1,174 @@
+"""A local model as a Decoder: finds and hashes its files here, and decodes in a worker process."""
+
+import dataclasses
+import platform
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from pytest_llmcontract.decoding import events, hardware
+from pytest_llmcontract.decoding.engines import COMPILE_SECONDS
+from pytest_llmcontract.models.architectures import convertible_config
+from pytest_llmcontract.models.fingerprint import fingerprint
+from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
+from pytest_llmcontract.models.resolve import Source, resolve
+from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.support.machine import package_version
+from pytest_llmcontract.support.progress import Progress
+from pytest_llmcontract.support.worker import Worker, WorkerDied
+from pytest_llmcontract.values import Generation, Json, Model, Request, UserError
+
+# Raise this with any change to prompts, grammars or the token loop that can change an answer.
+DECODER_VERSION = 1
+
+_PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
+_BACKENDS = "pytest_llmcontract.decoding.backends"
+_PATIENCE_TO_LOAD = 1800
+_CRASHES_IN_A_ROW = 5
+
+
+class LocalDecoder:
+    def __init__(
+        self,
+        model: Model,
+        backend: str,
+        batch: int | None,
+        progress: Progress,
+        gpu: int | None,
+        before_loading: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`before_loading` is given the function that unloads this model."""
+        self._before_loading = before_loading
+        self.device = "cpu" if gpu is None else f"gpu{gpu}"
+        """Decoders with the same device take turns, also across processes."""
+        self._model, self._backend, self._batch, self._progress = model, backend, batch, progress
+        self._engine = hardware.default_engine(backend)
+        self._adapter: Source | None = None
+        if backend == "llama.cpp":
+            self._source = _llama_source(model, progress)
+            recipe: tuple[object, ...] = (f"{_BACKENDS}.llama_cpp:LlamaSequences", model, self._source)
+        else:
+            self._source = resolve(model, progress)
+            if self._source.is_gguf or self._source.quantisation:
+                raise UserError(f'the transformers back end cannot run "{model.name}": GGUF needs llama.cpp')
+            if model.adapter:
+                self._adapter = resolve(Model(model.adapter, model.base), progress)
+            recipe = (f"{_BACKENDS}.transformers:load", model, self._source, self._adapter)
+        environment = hardware.worker_environment(gpu)
+        self._worker = Worker("pytest_llmcontract.decoding.host:Host", *recipe, environment=environment)
+        self._refusal: UserError | None = None
+
+    def describe(self) -> Mapping[str, Json]:
+        return self._description
+
+    @cached_property
+    def _description(self) -> Mapping[str, Json]:
+        from pytest_llmcontract.models.chat import TEMPLATE_DATE
+
+        source, adapter, model = self._source, self._adapter, self._model
+        packages = ["llama-cpp-python"] if self._backend == "llama.cpp" else ["torch", "transformers", "peft"]
+        return {
+            "backend": self._backend,
+            "device": f"{hardware.device(self._backend)} ({platform.machine()})",
+            "weights": fingerprint(source.weights()),
+            "precision": source.quantisation or model.dtype,
+            "tokenizer": fingerprint(source.settings()),
+            "adapter": adapter and fingerprint(adapter.weights() + adapter.settings()),
+            "template": {"date": str(TEMPLATE_DATE.date()), "args": dict(model.template_args)},
+            "reasoning": model.reasoning and dataclasses.asdict(model.reasoning),
+            "versions": {name: package_version(name) for name in [*packages, "tokenizers"]}
+            | {"decoder": DECODER_VERSION, "converter": CONVERTER_VERSION},
+        }
+
+    def cache_key(self, request: Request) -> str:
+        request = self._with_engine(request)
+        return digest([self._description, request.sampling(), request.engine and package_version(request.engine)])
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
+        pending = {index: self._with_engine(request) for index, request in enumerate(requests)}
+        suspects: list[int] = []
+        crashes = 0
+        while pending:
+            self._load()
+            alone = suspects.pop() if suspects else None
+            if alone is not None and alone not in pending:
+                continue
+            crash = yield from self._attempt(pending, alone)
+            crashes = crashes + 1 if crash else 0
+            if crash:
+                error, in_flight = crash
+                if not in_flight or crashes > _CRASHES_IN_A_ROW:
+                    raise error
+                if alone is None and len(in_flight) > 1:
+                    suspects = sorted(in_flight, reverse=True)
+                else:
+                    yield from _fail(pending, sorted(in_flight), str(error))
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _with_engine(self, request: Request) -> Request:
+        return dataclasses.replace(request, engine=(request.engine or self._engine) if request.constraint else None)
+
+    def _attempt(
+        self, pending: dict[int, Request], alone: int | None
+    ) -> Generator[tuple[int, Generation], None, tuple[WorkerDied, set[int]] | None]:
+        """Takes what ends out of `pending`. After a crash, returns it with the requests that were in flight."""
+        requests = dict(pending) if alone is None else {alone: pending[alone]}
+        in_flight: set[int] = set()
+        compiling: Request | None = None
+        stream = self._worker.stream(
+            "generate", requests, self._batch, patience=lambda: COMPILE_SECONDS if compiling else self._model.timeout
+        )
+        try:
+            for event in stream:
+                compiling = requests[event.index] if isinstance(event, events.Compiling) else None
+                if isinstance(event, events.Step):
+                    in_flight = in_flight.union(event.entered).difference(event.ended)
+                    for index, generation in event.ended.items():
+                        del pending[index]
+                        yield index, generation
+        except WorkerDied as error:
+            if compiling is None:
+                return error, in_flight
+            grammar = (compiling.engine, compiling.constraint)
+            users = [index for index, request in pending.items() if (request.engine, request.constraint) == grammar]
+            yield from _fail(pending, users, f"the grammar does not compile: {error}")
+        finally:
+            stream.close()
+        return None
+
+    def _load(self) -> None:
+        if self._refusal:
+            raise self._refusal
+        self._before_loading(self.close)
+        try:
+            if self._backend == "llama.cpp" and not gguf_path(self._source).exists():
+                self._convert()
+            list(self._worker.stream("load", patience=_PATIENCE_TO_LOAD))
+        except UserError as error:
+            self._refusal = UserError(f'model "{self._model.name}" does not load: {error}')
+            raise self._refusal from None
+
+    def _convert(self) -> None:
+        converter = Worker("pytest_llmcontract.models.gguf_store:Converter", self._source)
+        try:
+            with self._progress.task(f"converting {self._model.name}", "step") as update:
+                for done, total in converter.stream("run", patience=_PATIENCE_TO_LOAD):
+                    update(done, total)
+        finally:
+            converter.close()
+
+
+def _fail(pending: dict[int, Request], indices: Sequence[int], cause: str) -> Iterator[tuple[int, Generation]]:
+    for index in indices:
+        del pending[index]
+        yield index, Generation(error=cause)
+
+
+def _llama_source(model: Model, progress: Progress) -> Source:
+    if model.adapter:
+        raise UserError("an adapter needs the transformers back end")
+    source = resolve(model, progress, convertible_config)
+    if model.dtype and source.quantisation:
+        raise UserError(f'model "{model.name}" names a quantisation, so it cannot have a dtype as well')
+    return Source(source.path, _PRECISIONS[model.dtype]) if model.dtype else source

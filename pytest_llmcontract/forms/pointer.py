@@ -1,0 +1,39 @@
+"""JSON Pointers, in which `*` stands for every item of an array."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from pytest_llmcontract.values import Json
+
+Steps: TypeAlias = tuple[str, ...]
+
+
+def parse(pointer: str) -> Steps:
+    if pointer and not pointer.startswith("/"):
+        raise ValueError(f'"{pointer}" is not a JSON Pointer. Did you mean "/{pointer.replace(".", "/")}"?')
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
+
+
+def spell(steps: Steps) -> str:
+    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def find(value: Json, steps: Steps, at: Steps = ()) -> Iterator[tuple[Steps, Json]]:
+    """Each place that `steps` reaches in `value`, with what is there."""
+    if not steps:
+        yield at, value
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from find(value[steps[0]], steps[1:], (*at, steps[0]))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            if steps[0] in ("*", str(index)):
+                yield from find(item, steps[1:], (*at, str(index)))
+
+
+def overlaps(pattern: Steps, place: Steps) -> bool:
+    """Whether `place` is at, above or inside something that `pattern` reaches."""
+    return all(a == b or (a == "*" and b.isdecimal()) for a, b in zip(pattern, place, strict=False))
+
+
+def matches(pattern: Steps, place: Steps) -> bool:
+    return len(pattern) == len(place) and overlaps(pattern, place)

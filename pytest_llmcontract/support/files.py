@@ -1,0 +1,77 @@
+"""Reading, writing and hashing."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_llmcontract.values import Json, Place
+
+MAX_FILE_BYTES = 256 * 2**20
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise Place(path).error(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise Place(path).error(f"cannot read the file: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """A user's file as text, with no byte order mark and with Unix line ends."""
+    data = read_bytes(path)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Place(path, line).error("the file is not UTF-8. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only if the block ends well."""
+    path = path.resolve()
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            if path.exists():
+                scratch.chmod(path.stat().st_mode)
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise Place(path).error(f"cannot write the file: {error.strerror or error}") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    # A lone surrogate in a model's text becomes \udXXX, which JSON reads back as it was.
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(text.encode(errors="backslashreplace"))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def digest(value: Json) -> str:
+    """The SHA-256 of a JSON value. Key order counts, since a grammar keeps it."""
+    return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_format(found: Json, known: int, path: Path) -> None:
+    if found != known:
+        raise Place(path).error(
+            f"the file has format {found!r}, and this release reads format {known}. "
+            "If a newer release wrote it, upgrade pytest-llmcontract."
+        )

@@ -1,0 +1,37 @@
+"""Wording of messages, and making other people's text safe to print."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# GitHub Actions obeys "::" at the start of a line, and it and Azure obey "##[" or "##vso[" anywhere.
+_CI_COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(#)(?=#(?:vso)?\[)", re.MULTILINE)
+
+
+def printable(text: str) -> str:
+    """`text`, such that no terminal, CI log or XML file takes any of it as a command."""
+    visible = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CI_COMMAND.sub(lambda found: found[0] + "\\", visible)
+
+
+def clip(text: str, width: int = 160) -> str:
+    line = text.replace("\n", "\\n")
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    known = list(choices)
+    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
+        return f'unknown {kind} "{name}". Did you mean "{nearest[0]}"?'
+    return f'unknown {kind} "{name}". The choices are: {clip(", ".join(known), 400) or "none"}.'
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    listed = list(names)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest

@@ -1,0 +1,136 @@
+"""An object in a process of its own, so that native code which aborts or hangs takes only that down."""
+
+import os
+import pickle
+import pkgutil
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from pytest_llmcontract.support.usercode import describe_exception
+from pytest_llmcontract.values import UserError
+
+
+class WorkerDied(UserError):
+    """The process crashed, hung or met a fault that it cannot go on from."""
+
+
+class Worker:
+    """Builds `factory(*arguments)` in a new process on first use, and streams its generator methods."""
+
+    def __init__(self, factory: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
+        self._recipe = (factory, arguments)
+        self._environment = dict(environment or {})
+        self._child: _Child | None = None
+
+    def stream(self, method: str, *arguments: object, patience: float | Callable[[], float]) -> Generator[Any, None, None]:
+        """The items that the method yields. `patience` is the longest silence between two, in seconds."""
+        if self._child is None:
+            self._child = _Child(self._environment)
+            self._child.send(self._recipe)
+        child, ended = self._child, False
+        try:
+            child.send((method, arguments))
+            while (reply := child.receive(patience() if callable(patience) else patience))[0] == "item":
+                yield reply[1]
+            ended = reply[0] != "fault"
+        finally:
+            # Also reached when the caller stops early, which would leave replies in the pipe.
+            if not ended:
+                self.close()
+        if reply[0] != "end":
+            raise (WorkerDied if reply[0] == "fault" else UserError)(reply[1])
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.kill()
+            self._child = None
+
+
+class _Child:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.getenv("PYTHONPATH")]))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "PYTHONPATH": search_path, **environment},
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = _read_ahead(self._process.stdout, exit_at_end=False)
+
+    def send(self, message: object) -> None:
+        # A dead child is reported by `receive`, with its last words.
+        with suppress(BrokenPipeError):
+            _send(self._requests, message)
+
+    def receive(self, patience: float) -> tuple[str, Any]:
+        try:
+            reply: tuple[str, Any] | None = self._replies.get(timeout=patience)
+        except queue.Empty:
+            raise WorkerDied(f"the worker process hung: nothing for {patience:g} s") from None
+        if reply is None:
+            status = self._process.wait()
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
+            last_words = " ".join(self._log.read().decode(errors="replace").split())
+            cause = signal.strsignal(-status) if status < 0 else f"exit code {status}"
+            raise WorkerDied(f"the worker process died ({cause}). {last_words}".strip())
+        return reply
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(BrokenPipeError):
+            self._requests.close()
+        self._log.close()
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _read_ahead(pipe: IO[bytes], *, exit_at_end: bool) -> "queue.SimpleQueue[Any]":
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def read() -> None:
+        with pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                messages.put(pickle.load(pipe))
+        if exit_at_end:
+            os._exit(0)
+        messages.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    return messages
+
+
+def serve() -> None:
+    """The child's main loop. It ends the moment that the parent's end of the pipe closes."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Native libraries print.
+    calls = _read_ahead(os.fdopen(os.dup(0), "rb"), exit_at_end=True)
+    factory, factory_arguments = calls.get()
+    target = None
+    while True:
+        method, arguments = calls.get()
+        try:
+            target = target or pkgutil.resolve_name(factory)(*factory_arguments)
+            for item in getattr(target, method)(*arguments):
+                _send(replies, ("item", item))
+            _send(replies, ("end", None))
+        except UserError as error:
+            _send(replies, ("refusal", str(error)))
+        except BaseException as error:
+            _send(replies, ("fault", describe_exception(error)))

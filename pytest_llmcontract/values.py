@@ -1,0 +1,222 @@
+"""The frozen values that pass between the layers."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+Json: TypeAlias = Any
+Message: TypeAlias = dict[str, str]
+Outcome: TypeAlias = Literal["error", "truncated", "unparseable", "invalid", "wrong", "correct", "ungraded"]
+Role: TypeAlias = Literal["counted", "must_pass", "known_failure", "excluded"]
+Whitespace: TypeAlias = Literal["spaced", "compact", "flexible"]
+Tags: TypeAlias = Mapping[str, Sequence[str]]
+
+VALID_OUTCOMES = frozenset({"wrong", "correct", "ungraded"})
+
+
+class UserError(Exception):
+    """A fault that the user can mend. It is shown as a message, never as a traceback."""
+
+
+class Invalid(Exception):
+    """Raised by a contract's `execute` function to say that the output is not valid."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something was written."""
+
+    file: Path
+    line: int | None = None
+
+    def __str__(self) -> str:
+        here = Path.cwd()
+        shown = self.file.relative_to(here) if self.file.is_relative_to(here) else self.file
+        return f"{shown}:{self.line}" if self.line else str(shown)
+
+    def error(self, cause: str) -> UserError:
+        return UserError(f"{self}: {cause}")
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a contract's `score` function may return in place of a bool."""
+
+    correct: bool
+    label: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    input: Mapping[str, Json]
+    expect: Json = None
+    graded: bool = True
+    tags: Mapping[str, Json] = field(default_factory=dict)
+    gold: Json = None
+    role: Role = "counted"
+    reason: str | None = None
+    """Why the case is excluded, or a known failure."""
+    place: Place = Place(Path())
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    end: str
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model as a suite or the command line names it."""
+
+    name: str
+    base: Path = Path()
+    """The folder that paths in `name` and `adapter` start from."""
+    revision: str | None = None
+    backend: str | None = None
+    dtype: str | None = None
+    adapter: str | None = None
+    template_args: Mapping[str, Json] = field(default_factory=dict, hash=False)
+    reasoning: Reasoning | None = None
+    url: str | None = None
+    api_key_env: str | None = None
+    extra_body: Mapping[str, Json] = field(default_factory=dict, hash=False)
+    timeout: float = 300
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The form that a decoder must keep to."""
+
+    kind: Literal["schema", "regex", "grammar", "choices"]
+    source: str
+    """A JSON Schema as JSON text, a pattern, a GBNF grammar, or a JSON array of strings."""
+    whitespace: Whitespace = "spaced"
+
+    @property
+    def value(self) -> Json:
+        """The source, parsed where it is JSON."""
+        return json.loads(self.source) if self.kind in ("schema", "choices") else self.source
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.kind, self.source, self.whitespace]).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One call of a model. It never holds the expected answer."""
+
+    messages: list[Message]
+    input: Mapping[str, Json] = field(default_factory=dict)
+    case_id: str = ""
+    arm: str = ""
+    sample: int = 0
+    attempt: int = 0
+    constraint: Constraint | None = None
+    engine: str | None = None
+    max_tokens: int = 256
+    temperature: float = 0
+    seed: int = 0
+    trace: bool = False
+
+    def sampling(self) -> Json:
+        """What decides a language model's answer, with the names that cannot left out."""
+        grammar = self.constraint and [self.constraint.digest, self.engine]
+        seed = self.seed if self.temperature else None
+        return [self.messages, grammar, self.max_tokens, float(self.temperature), seed, self.trace]
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """A model's reply, or the reason that there is none."""
+
+    text: str = ""
+    truncated: bool = False
+    error: str | None = None
+    tokens: int | None = None
+    thinking: str | None = None
+    trace: Json = None
+    note: str | None = None
+    """Something that the back end had to do to the request, for the report."""
+
+
+class Decoder(Protocol):
+    """A model, ready to answer."""
+
+    def describe(self) -> Mapping[str, Json]:
+        """What reports and baselines record: at least `backend`."""
+
+    def cache_key(self, request: Request) -> str | None:
+        """A digest of all that can change the answer, or None if the answer must not be kept."""
+
+    def generate(self, requests: Sequence[Request]) -> Iterable[tuple[int, Generation]]:
+        """Each request's index and generation, in any order, as soon as it ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """One place where an output differs from its expectation. Both sides are display text."""
+
+    pointer: str
+    expected: str
+    actual: str
+
+    def __str__(self) -> str:
+        return f"{self.pointer}  expected {self.expected}, got {self.actual}".lstrip()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One judged output. It holds all that the metrics need, so saved rows give the summary again."""
+
+    case: str
+    arm: str
+    sample: int
+    text: str
+    outcome: Outcome
+    value: Json = None
+    """The output in the caller's form, if it parsed."""
+    abstained: bool = False
+    label: str | None = None
+    reason: str | None = None
+    """Why the output is not valid, or what went wrong."""
+    mismatches: tuple[Mismatch, ...] = ()
+    answer: Json = None
+    """What was compared with `expect`: the value, or the result of executing it."""
+    recoverable: bool = False
+    fabricated: bool = False
+    grounded: bool | None = None
+    attempts: int = 1
+    tokens: int | None = None
+    thinking: str | None = None
+    trace: Json = None
+    role: Role = "counted"
+    graded: bool = True
+    expect: Json = None
+    should_abstain: bool | None = None
+    """None where the case takes either, or is not graded."""
+    tags: Tags = field(default_factory=dict)
+
+    @property
+    def valid(self) -> bool:
+        return self.outcome in VALID_OUTCOMES
+
+    @property
+    def correct(self) -> bool:
+        return self.outcome == "correct"
+
+    @property
+    def missed(self) -> bool:
+        return self.outcome not in ("correct", "ungraded")
+
+    def explain(self) -> str:
+        """Why this output is a miss, in one line."""
+        if self.outcome == "wrong" and self.mismatches:
+            return "; ".join(map(str, self.mismatches))
+        return f"{self.outcome}: {self.reason}" if self.reason else self.outcome
