@@ -202,6 +202,8 @@ class Result:
     should_abstain: bool | None = None
     """None where the case takes either, or is not graded."""
     tags: Tags = field(default_factory=dict)
+    measures: Mapping[str, float | None] = field(default_factory=dict)
+    """This output's score on each metric that another package adds."""
 
     @property
     def valid(self) -> bool:

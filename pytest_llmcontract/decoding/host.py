@@ -62,7 +62,9 @@ class Host:
         capacity = self._model.prepare([party.prompt for party in parties], longest, batch)
         try:
             for walkers in TokenLoop(self._model, parties, capacity).run():
-                ended = {w.index: dataclasses.replace(w.generation, note=notes[w.index]) for w in walkers if w.generation}
+                ended = {
+                    w.index: dataclasses.replace(w.generation, note=notes[w.index]) for w in walkers if w.generation
+                }
                 for index in ended:
                     del pending[index]
                 yield events.Step([walker.index for walker in walkers if not walker.generation], ended)

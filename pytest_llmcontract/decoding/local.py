@@ -117,7 +117,10 @@ class LocalDecoder:
         in_flight: set[int] = set()
         compiling: Request | None = None
         stream = self._worker.stream(
-            "generate", requests, self._batch, patience=lambda: COMPILE_SECONDS if compiling else self._model.timeout
+            "generate",
+            requests,
+            self._batch,
+            patience=lambda: COMPILE_SECONDS if compiling else self._model.timeout,
         )
         try:
             for event in stream:

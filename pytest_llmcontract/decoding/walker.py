@@ -18,7 +18,12 @@ BLANKS_AFTER_THINKING = 2
 
 class Walker:
     def __init__(
-        self, index: int, request: Request, grammar: Grammar | None, tokenizer: Tokenizer, reasoning: Reasoning | None
+        self,
+        index: int,
+        request: Request,
+        grammar: Grammar | None,
+        tokenizer: Tokenizer,
+        reasoning: Reasoning | None,
     ) -> None:
         self.index = index
         self.request = request

@@ -59,6 +59,11 @@ def parse(source: str) -> Rules:
     return _Parser(source).rules()
 
 
+def tokens(source: str) -> list[tuple[str, str]]:
+    """The grammar without its comments and layout."""
+    return [(kind, text) for kind, text, _ in _Parser.scan(source)]
+
+
 def literal(text: str) -> str:
     """`text` as a GBNF literal."""
     return '"' + re.sub(r'["\\\x00-\x1f]', lambda found: f"\\u{ord(found[0]):04x}", text) + '"'
@@ -88,9 +93,15 @@ def is_regular(rules: Rules) -> bool:
 
 def to_lark(rules: Rules, *, as_one_terminal: bool = False) -> str:
     """A regular grammar may be one terminal, which is much faster and has no neighbour to be greedy towards."""
-    names = {name: f"{'R' if as_one_terminal else 'r'}{index}" for index, name in enumerate(rules)}
-    helpers = [f"{'R' if as_one_terminal else 'r'}e: " + ('""' if as_one_terminal else "")]
-    empty = helpers[0].partition(":")[0]
+    prefix = "R" if as_one_terminal else "r"
+    names = {name: f"{prefix}{index}" for index, name in enumerate(rules)}
+    parts: dict[str, str] = {}
+
+    def named(body: str) -> str:
+        # Lark multiplies out the options written within one rule, so each gets a rule of its own.
+        return parts.setdefault(body, f"{prefix}p{len(parts)}")
+
+    empty = named('""' if as_one_terminal else "")
 
     def write(item: Item) -> str:
         if isinstance(item, str):
@@ -99,14 +110,15 @@ def to_lark(rules: Rules, *, as_one_terminal: bool = False) -> str:
             spans = "".join(_spell(low) + (f"-{_spell(high)}" if high > low else "") for low, high in item.ranges)
             return f"/[{'^' * item.negated}{spans}]/"
         if isinstance(item, tuple):
-            return "(" + " | ".join(" ".join(map(write, sequence)) or empty for sequence in item) + ")"
+            options = dict.fromkeys(" ".join(map(write, sequence)) or empty for sequence in item)
+            return named(" | ".join(options))
         inner = write(item.item)
         if item.most is None:
-            return f"({inner}~{item.least}..{item.least} {inner}*)" if item.least > 1 else f"({inner}{'*+'[item.least]})"
-        return f"({inner}~{item.least}..{item.most})" if item.most else empty
+            return named(f"{inner}~{item.least}..{item.least} {inner}*" if item.least else f"{inner}*")
+        return named(f"{inner}~{item.least}..{item.most}") if item.most else empty
 
     lines = [f"{names[name]}: {write(rule)}" for name, rule in rules.items()]
-    return "\n".join([f"start: {names['root']}", *lines, *helpers]) + "\n"
+    return "\n".join([f"start: {names['root']}", *lines, *(f"{name}: {body}" for body, name in parts.items())]) + "\n"
 
 
 def _spell(code: int) -> str:
@@ -128,12 +140,12 @@ def _references(item: Item) -> Iterator[str]:
 
 class _Parser:
     def __init__(self, source: str) -> None:
-        self._tokens = list(self._scan(source))
+        self._tokens = list(self.scan(source))
         self._at = 0
         self._used: dict[str, int] = {}
 
     @staticmethod
-    def _scan(source: str) -> Iterator[tuple[str, str, int]]:
+    def scan(source: str) -> Iterator[tuple[str, str, int]]:
         at, line = 0, 1
         while at < len(source):
             found = _TOKEN.match(source, at)
@@ -166,7 +178,10 @@ class _Parser:
 
     def _choice(self, depth: int) -> Choice:
         sequences: list[list[Item]] = [[]]
-        while self._tokens[self._at][0] not in ("head", "end") and self._tokens[self._at][:2] != ("mark", ")"):
+        while self._tokens[self._at][0] not in ("head", "end") and self._tokens[self._at][:2] != (
+            "mark",
+            ")",
+        ):
             kind, text, line = self._next()
             if (kind, text) == ("mark", "|"):
                 sequences.append([])

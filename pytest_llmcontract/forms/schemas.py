@@ -14,7 +14,14 @@ BRANCHES = ("allOf", "anyOf", "oneOf")
 _BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 _IN_PLACE = {*BRANCHES, "not", "if", "then", "else", "items", "prefixItems", "additionalItems", "contains"}
 _IN_PLACE |= {"additionalProperties", "propertyNames", "unevaluatedItems", "unevaluatedProperties"}
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", dict: "object", list: "array", type(None): "null"}
+_JSON_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    dict: "object",
+    list: "array",
+    type(None): "null",
+}
 
 
 def map_children(schema: Schema, change: Callable[[Json, Steps], Json]) -> Schema:

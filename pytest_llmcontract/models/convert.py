@@ -15,7 +15,6 @@ from pytest_llmcontract.models.resolve import Source, read_settings
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.values import Json, Place, UserError
 
-_Type = gguf.GGMLQuantizationType
 # NumPy has no bfloat16, so those tensors travel as their bits.
 _STORAGE = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 _FILE_TYPES = {"F32": "ALL_F32", "F16": "MOSTLY_F16", "BF16": "MOSTLY_BF16"}
@@ -54,7 +53,8 @@ def convert(source: Source, target: Path) -> Iterator[tuple[int, int]]:
     for name, tensor in tensors.items():
         storage = np.dtype(_STORAGE[tensor.written_precision])
         size = tensor.data.size * storage.itemsize
-        writer.add_tensor_info(name, tensor.data.shape, storage, size, _Type[tensor.written_precision])
+        kind = getattr(gguf.GGMLQuantizationType, tensor.written_precision)
+        writer.add_tensor_info(name, tensor.data.shape, storage, size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -149,7 +149,9 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, width: int) -> No
     if "bos_token" in named:
         writer.add_bos_token_id(named["bos_token"])
     stop = sorted(tokenizer.vocabulary.stop, key=lambda token: token != named.get("eos_token"))
-    for add, token in zip((writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), stop, strict=False):
+    for add, token in zip(
+        (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), stop, strict=False
+    ):
         add(token)
     if tokenizer.template:
         writer.add_chat_template(tokenizer.template)

@@ -83,8 +83,8 @@ def _quantise(original: Path, target: Path, file_type: int) -> Steps:
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = file_type
     with ThreadPoolExecutor(1) as pool:
-        paths = os.fsencode(original), os.fsencode(target)
-        job = pool.submit(llama_cpp.llama_model_quantize, *paths, ctypes.byref(settings))
+        quantise = llama_cpp.llama_model_quantize
+        job = pool.submit(quantise, os.fsencode(original), os.fsencode(target), ctypes.byref(settings))
         while wait([job], timeout=0.5).not_done:
             yield (target.stat().st_size >> 20 if target.exists() else 0), 0
     if job.result() != 0:

@@ -112,7 +112,11 @@ def _download(repository: str, revision: str | None, patterns: list[str], progre
 
         try:
             folder = snapshot_download(
-                repository, revision=revision, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Relay
+                repository,
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns="*/*",
+                tqdm_class=Relay,
             )
         except Exception as error:
             cause = clip(" ".join(str(error).split()), 300)

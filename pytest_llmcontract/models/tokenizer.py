@@ -53,8 +53,8 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     settings = read_settings(folder, "special_tokens_map.json") | read_settings(folder, "tokenizer_config.json")
     spellings = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.items()}
     named = {key: value for key, value in spellings.items() if key.endswith("_token") and isinstance(value, str)}
-    stop = _declared_stop_tokens(folder) | {backend.token_to_id(named.get("eos_token", ""))}
-    stop.discard(None)
+    declared = _declared_stop_tokens(folder) | {backend.token_to_id(named.get("eos_token", ""))}
+    stop = {token for token in declared if token is not None and 0 <= token < backend.get_vocab_size()}
     if not stop:
         raise UserError(f"the checkpoint {folder} names no end-of-text token")
 

@@ -1,0 +1,75 @@
+"""The pytest entry point. Without --llm-contract it adds options and markers, and imports nothing more."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_llmcontract.values import Result
+
+SWITCHES = {
+    "contract": "collect *.suite.yaml files and run them",
+    "update-baseline": "record this run beside each suite, as NAME.baseline.jsonl",
+    "no-cache": "decode everything anew, and keep nothing",
+    "trace": "keep the top candidates before and after the mask, for each token",
+}
+VALUES = {
+    "model": ("M", "the model to test, in place of the suite's"),
+    "backend": ("B", "llama.cpp, transformers or server"),
+    "url": ("U", "an OpenAI-compatible endpoint that serves the model"),
+    "baseline": ("M", "run this model now, as the baseline"),
+    "reason": ("TEXT", "why a worse or red run is recorded as the baseline"),
+    "out": ("DIR", "the results folder (default: llm-results)"),
+    "cache": ("DIR", "where generations are kept (default: .llm-cache)"),
+    "batch": ("N", "how many sequences are in flight"),
+}
+
+
+def key(name: str) -> str:
+    return "llm_" + name.replace("-", "_")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("llmcontract", "LLM contracts")
+    for name, text in SWITCHES.items():
+        group.addoption(f"--llm-{name}", action="store_true", help=text)
+        parser.addini(key(name), text, type="bool")
+    for name, (metavar, text) in VALUES.items():
+        group.addoption(f"--llm-{name}", metavar=metavar, help=text)
+        parser.addini(key(name), text)
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    from pytest_llmcontract.plugin import hooks
+
+    pluginmanager.add_hookspecs(hooks)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # This early, so that even a conftest.py that fails to import leaves no old `pass` behind.
+    options = early_config.known_args_namespace
+    if options.llm_contract or early_config.getini("llm_contract"):
+        from pytest_llmcontract.plugin.settings import clear_results
+
+        clear_results(early_config, options)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "llm_contract: an item of a suite, run with --llm-contract")
+    config.addinivalue_line("markers", "llm_suite(file, arm=None): run the test once for each llm_result of a suite")
+    if config.option.llm_contract or config.getini("llm_contract"):
+        from pytest_llmcontract.plugin.session import register
+
+        register(config)
+
+
+@pytest.fixture
+def llm_result(request: pytest.FixtureRequest) -> "Result":
+    """One judged output of the suite that the test's llm_suite marker names."""
+    if not request.node.get_closest_marker("llm_suite"):
+        pytest.fail('llm_result needs the marker @pytest.mark.llm_suite("FILE")', pytrace=False)
+    if not hasattr(request, "param"):
+        pytest.skip("needs --llm-contract")
+    result: Result = request.param.result(request.getfixturevalue("llm_decoders"))
+    return result

@@ -51,10 +51,14 @@ def replacing(path: Path) -> Iterator[Path]:
         raise Place(path).error(f"cannot write the file: {error.strerror or error}") from None
 
 
-def write_text(path: Path, text: str) -> None:
+def encoded(text: str) -> bytes:
     # A lone surrogate in a model's text becomes \udXXX, which JSON reads back as it was.
+    return text.encode(errors="backslashreplace")
+
+
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(encoded(text))
         file.flush()
         os.fsync(file.fileno())
 

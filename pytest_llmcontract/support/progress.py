@@ -30,7 +30,13 @@ class Progress:
             from tqdm import tqdm
 
             meter = tqdm.format_meter(
-                done, total, now - started, ncols=0, prefix=printable(title), unit=unit, unit_scale=unit == "B"
+                done,
+                total,
+                now - started,
+                ncols=0,
+                prefix=printable(title),
+                unit=unit,
+                unit_scale=unit == "B",
             )
             # A live line goes below pytest's own, and is taken away again at the end.
             stream.write(("\n" if shown == started or not live else "\r") + meter + ("\x1b[K" if live else ""))

@@ -30,7 +30,9 @@ class Worker:
         self._environment = dict(environment or {})
         self._child: _Child | None = None
 
-    def stream(self, method: str, *arguments: object, patience: float | Callable[[], float]) -> Generator[Any, None, None]:
+    def stream(
+        self, method: str, *arguments: object, patience: float | Callable[[], float]
+    ) -> Generator[Any, None, None]:
         """The items that the method yields. `patience` is the longest silence between two, in seconds."""
         if self._child is None:
             self._child = _Child(self._environment)

@@ -35,7 +35,8 @@ class Cache:
         self._model = model
         self._grave, self._padding = sequences, sequences + 1
         self._batch = llama.llama_batch_init(MAX_ROWS, 0, 1)
-        self._context = None
+        self._context: object = None
+        self._memory: object = None
         self._open(cells)
 
     def _open(self, cells: int) -> None:

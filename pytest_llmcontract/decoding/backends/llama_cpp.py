@@ -22,7 +22,7 @@ from pytest_llmcontract.values import Model, UserError
 _TILE = 64
 # A last message this short costs less in the plain kernel than a whole tile does in the fast one.
 _SHORT_QUESTION = 40
-_DEFAULT_BATCH = 128
+_DEFAULT_BATCH = 64
 _RECURRENT_BATCH = 16
 
 
@@ -127,9 +127,7 @@ class _Logits:
     def __init__(self, scores: NDArray[np.float32]) -> None:
         self._scores = scores
 
-    def best(
-        self, row: int, noise: NDArray[np.float32] | None = None, allowed: NDArray[np.bool_] | None = None
-    ) -> int:
+    def best(self, row: int, noise: NDArray[np.float32] | None = None, allowed: NDArray[np.bool_] | None = None) -> int:
         scores = self._scores[row] if noise is None else self._scores[row] + noise
         token = int((scores if allowed is None else np.where(allowed, scores, -np.inf)).argmax())
         if np.isnan(scores[token]):

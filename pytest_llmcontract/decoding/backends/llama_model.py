@@ -39,7 +39,9 @@ class LlamaModel:
         self.width: int = llama.llama_vocab_n_tokens(self._vocab)
         self.context_length: int = llama.llama_model_n_ctx_train(self.handle)
         self.size: int = llama.llama_model_size(self.handle)
-        self.is_recurrent = bool(llama.llama_model_is_recurrent(self.handle) or llama.llama_model_is_hybrid(self.handle))
+        self.is_recurrent = bool(
+            llama.llama_model_is_recurrent(self.handle) or llama.llama_model_is_hybrid(self.handle)
+        )
 
     def bytes_per_token(self) -> int:
         """The size of one token's keys and values, at 16 bits."""

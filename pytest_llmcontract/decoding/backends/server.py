@@ -23,7 +23,12 @@ _PROBE = "zq7xkv4"
 
 
 def _response_format(constraint: Constraint) -> dict[str, Json]:
-    return {"response_format": {"type": "json_schema", "json_schema": {"name": "output", "schema": constraint.value}}}
+    return {
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "output", "schema": constraint.value},
+        }
+    }
 
 
 def _strict_response_format(constraint: Constraint) -> dict[str, Json]:
@@ -79,7 +84,14 @@ class ServerDecoder:
         model = self._model
         if model.revision is None:
             return None
-        settings = [model.url, model.name, model.revision, model.extra_body, model.template_args, repr(model.reasoning)]
+        settings = [
+            model.url,
+            model.name,
+            model.revision,
+            model.extra_body,
+            model.template_args,
+            repr(model.reasoning),
+        ]
         return digest([settings, request.sampling(), request.sample])
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:

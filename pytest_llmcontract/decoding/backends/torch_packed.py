@@ -94,7 +94,8 @@ class PackedSequences:
         with on_device():
             self._reserve(len(self._slots) + len(runs), max(map(len, runs)))
             sequences = [self._new_sequence(0) for _ in runs]
-            longest, last = max(map(len, runs)), {}
+            longest = max(map(len, runs))
+            last: dict[int, torch.Tensor] = {}
             width = max(1, min(longest, budget, _SCORES_PER_HEAD // (longest + self._prefix.shape[4])))
             rows = max(1, min(budget // width, _SCORES_PER_HEAD // (width * (longest + self._prefix.shape[4]))))
             for at in range(0, longest, width):
@@ -165,7 +166,9 @@ class PackedSequences:
         keys = torch.arange(-shared, max(self._lengths[sequence] for sequence in runs), device=self._device)
         consecutive = slots == list(range(slots[0], slots[0] + len(slots)))
         slot_index = torch.tensor(slots, device=self._device)
-        self._layout = _Layout(slot_index, row, column, offset, grid[..., None] - keys, slots[0] if consecutive else None)
+        self._layout = _Layout(
+            slot_index, row, column, offset, grid[..., None] - keys, slots[0] if consecutive else None
+        )
         self._masks = {}
         ends = torch.tensor([len(run) for run in runs.values()], device=self._device).cumsum(0) - 1
         output = self._network(tokens[None], position_ids=(offset + shared)[None], use_cache=False, logits_to_keep=ends)
@@ -180,7 +183,13 @@ class PackedSequences:
         return self._masks[window]
 
     def _attend(
-        self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: object, **options: Any
+        self,
+        module: Any,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        *_: object,
+        **options: Any,
     ) -> tuple[torch.Tensor, None]:
         layout, own, prefix = self._layout, self._own[module.layer_idx], self._prefix[module.layer_idx, :, 0]
         rows, width, length = layout.distance.shape

@@ -33,9 +33,7 @@ class TorchLogits:
         top = self._scores.max(dim=1)
         self._greedy: list[int] = top.indices.masked_fill(top.values.isnan(), -1).tolist()
 
-    def best(
-        self, row: int, noise: NDArray[np.float32] | None = None, allowed: NDArray[np.bool_] | None = None
-    ) -> int:
+    def best(self, row: int, noise: NDArray[np.float32] | None = None, allowed: NDArray[np.bool_] | None = None) -> int:
         if self._greedy[row] < 0:
             raise UserError(NOT_NUMBERS)
         if noise is None and allowed is None:

@@ -16,10 +16,28 @@ NEVER_ENFORCED |= {"dependencies", "dependentRequired", "dependentSchemas", "$dy
 NEVER_ENFORCED |= {"unevaluatedItems", "unevaluatedProperties", "propertyNames"}
 
 # Tried in this order when the engine still refuses, mildest first.
-_SUSPECTS = ["oneOf", "minProperties", "maxProperties", "multipleOf", "format", "maxLength", "minLength", "pattern"]
+_SUSPECTS = [
+    "oneOf",
+    "minProperties",
+    "maxProperties",
+    "multipleOf",
+    "format",
+    "maxLength",
+    "minLength",
+    "pattern",
+]
 _SUSPECTS += ["maxItems", "minItems", "maximum", "minimum", "exclusiveMaximum", "exclusiveMinimum"]
 _SUSPECTS += ["patternProperties", "required", "allOf", "anyOf"]
-_ASSERTIONS = {*_SUSPECTS, *NEVER_ENFORCED, "type", "enum", "const", "$ref", "properties", "additionalProperties"}
+_ASSERTIONS = {
+    *_SUSPECTS,
+    *NEVER_ENFORCED,
+    "type",
+    "enum",
+    "const",
+    "$ref",
+    "properties",
+    "additionalProperties",
+}
 _ASSERTIONS |= {"items", "prefixItems", "additionalItems", "$defs", "definitions", "$schema"}
 _MAX_RETRIES = 40
 
@@ -60,7 +78,11 @@ def compile_nearest(
             ordered = sorted(group)
             given_up += [set(ordered[: len(group) // 2]), set(ordered[len(group) // 2 :])]
     lost = dropped | needed
-    named = [at for at in present if at in lost and not any(at[:n] in lost and at[n - 1] != "oneOf" for n in range(1, len(at)))]
+    named = [
+        at
+        for at in present
+        if at in lost and not any(at[:n] in lost and at[n - 1] != "oneOf" for n in range(1, len(at)))
+    ]
     vacuous = {(*at, "uniqueItems") for at, node in schemas.walk(schema) if node.get("uniqueItems") is False}
     return compiled, tuple(pointer.spell(at) for at in named if at not in vacuous)
 

@@ -1,0 +1,93 @@
+"""The `llmcontract` command. Each subcommand imports only what it needs."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+from pytest_llmcontract.support.files import write_text
+from pytest_llmcontract.support.text import printable
+from pytest_llmcontract.values import Place, UserError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    try:
+        print(printable(options.pop("run")(**options)))
+    except UserError as error:
+        print(printable(str(error)), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="llmcontract", description="Run suites with: pytest --llm-contract")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = {}
+    for run in (init, register, add, verify, doctor, schema):
+        parsers[run.__name__] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        parsers[run.__name__].set_defaults(run=run)
+    parsers["init"].add_argument("folder", nargs="?", type=Path, default=Path())
+    parsers["register"].add_argument("suite", type=Path)
+    parsers["register"].add_argument("--reason", metavar="TEXT", help="why the exam has changed")
+    parsers["add"].add_argument("suite", type=Path)
+    parsers["add"].add_argument("--input", metavar="JSON", required=True, dest="values")
+    parsers["add"].add_argument("--expect", metavar="JSON", required=True)
+    parsers["add"].add_argument("--id", dest="identifier", metavar="ID")
+    parsers["add"].add_argument("--known-failure", metavar="REASON", help="it still fails, for this reason")
+    parsers["verify"].add_argument("folder", type=Path)
+    parsers["doctor"].add_argument("contract", nargs="?", type=Path)
+    parsers["schema"].add_argument("kind", nargs="?", choices=["contract", "suite"])
+    return parser
+
+
+def init(folder: Path) -> str:
+    """write a first contract and suite"""
+    files = {folder / f"{kind}s" / f"first.{kind}.yaml": f"{kind}.yaml" for kind in ("contract", "suite")}
+    for path in filter(Path.exists, files):
+        raise Place(path).error("the file is there already, so nothing was written")
+    for path, name in files.items():
+        write_text(path, (resources.files(__name__) / "starter" / name).read_text("utf-8"))
+    return "".join(f"wrote {path}\n" for path in files) + f"next: pytest --llm-contract {folder / 'suites'}"
+
+
+def register(suite: Path, reason: str | None) -> str:
+    """freeze a suite's exam in a lock, or amend the lock"""
+    from pytest_llmcontract.cli.suites import register_suite
+
+    return register_suite(suite, reason)
+
+
+def add(suite: Path, values: str, expect: str, identifier: str | None, known_failure: str | None) -> str:
+    """append a regression case to a suite"""
+    from pytest_llmcontract.cli.suites import add_case
+
+    return add_case(suite, values, expect, identifier, known_failure)
+
+
+def verify(folder: Path) -> str:
+    """check that a results folder is whole and unedited"""
+    from pytest_llmcontract.report import verify
+
+    if faults := verify.verify(folder):
+        raise UserError("\n".join(f"{folder}: {fault}" for fault in faults))
+    return f"{folder}: the hashes hold, every row is there, and the rows give the summary"
+
+
+def doctor(contract: Path | None) -> str:
+    """show the hardware and back ends, and what each engine makes of a contract"""
+    from pytest_llmcontract.cli.diagnosis import diagnose
+
+    return "\n".join(diagnose(contract))
+
+
+def schema(kind: str | None) -> str:
+    """print the JSON Schemas of contract and suite files, for editors"""
+    from pytest_llmcontract.spec.shapes import ContractShape, SuiteShape
+
+    found = {"contract": ContractShape.model_json_schema(), "suite": SuiteShape.model_json_schema()}
+    return json.dumps(found[kind] if kind else found, indent=2)

@@ -1,0 +1,58 @@
+"""The commands that change a suite: `register` and `add`."""
+
+import shlex
+from pathlib import Path
+
+from pytest_llmcontract.forms import jsontext
+from pytest_llmcontract.gates import lock
+from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.gates.rules import check_gates
+from pytest_llmcontract.run.expectations import case_faults
+from pytest_llmcontract.spec.documents import Node, parse_yaml, read_document
+from pytest_llmcontract.spec.editing import with_case
+from pytest_llmcontract.spec.suite import Overrides, Suite, suite_from
+from pytest_llmcontract.support.files import write_text
+from pytest_llmcontract.support.text import unknown
+from pytest_llmcontract.values import Json, Model, Place, UserError
+
+
+def _suite(node: Node) -> Suite:
+    """A suite may leave its model to --llm-model, and these commands need none."""
+    return suite_from(node, Overrides(None if node["model"].value else Model("(given at run time)")))
+
+
+def register_suite(path: Path, reason: str | None) -> str:
+    suite = _suite(read_document(path.absolute()))
+    # Plugins' metrics are known only to pytest, so only what looks like a slip is refused here.
+    named = {gate.metric for gate in suite.gates.values()} - METRICS.keys()
+    check_gates(suite, {name for name in named if "Did you mean" not in unknown("metric", name, METRICS)})
+    return lock.register(suite, reason)
+
+
+def add_case(path: Path, values: str, expect: str, identifier: str | None, known_failure: str | None) -> str:
+    path = path.absolute()
+    case: Json = {"id": identifier} if identifier is not None else {}
+    case |= {"input": _argument("--input", values), "expect": _argument("--expect", expect)}
+    case |= {"must_pass": True} if known_failure is None else {"known_failure": known_failure}
+    if not read_document(path)["cases"].value:
+        raise UserError(f"{path}: the suite has no cases to add to")
+    text = with_case(path, case)
+    try:
+        suite = _suite(parse_yaml(text.removeprefix("\ufeff"), path))
+        added = suite.cases[-1]
+        if added.role == "counted":
+            raise UserError("--known-failure takes the reason")
+        for fault in case_faults(suite.tested.contract, added):
+            raise UserError(fault)
+    except UserError as error:
+        raise UserError(f"the case was not added: {error}") from None
+    write_text(path, text)
+    item = shlex.quote(f"{Place(path)}::case[{added.id}-{suite.tested.name}]")
+    return f'added case "{added.id}" at {added.place}\nrun it: pytest --llm-contract {item}'
+
+
+def _argument(option: str, text: str) -> Json:
+    try:
+        return jsontext.loads(text)
+    except ValueError as error:
+        raise UserError(f"""{option} is not valid JSON: {error}. Text needs its own quotes: '"text"'""") from None

@@ -1,0 +1,41 @@
+"""A gate's thresholds, compared exactly: 7 of 10 meets `min: 0.7`."""
+
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+
+from pytest_llmcontract.gates.metrics import Estimate
+from pytest_llmcontract.spec.shapes import GateShape
+
+SIGNS = {"min": ">=", "above": ">", "max": "<=", "below": "<"}
+LOWER = ("min", "above")
+_TESTS: dict[str, Callable[[Fraction | float, Fraction], bool]] = {
+    "min": operator.ge,
+    "above": operator.gt,
+    "max": operator.le,
+    "below": operator.lt,
+}
+
+
+def bounds(gate: GateShape) -> dict[str, Fraction]:
+    return {key: Fraction(repr(float(value))) for key in SIGNS if (value := getattr(gate, key)) is not None}
+
+
+def within(gate: GateShape, low: Fraction | float, high: Fraction | float) -> bool:
+    return all(_TESTS[key](low if key in LOWER else high, limit) for key, limit in bounds(gate).items())
+
+
+def holds(gate: GateShape, estimate: Estimate, times: float = 1) -> bool:
+    """Whether the gate passes: on the interval if it asks for confidence, and otherwise on the value."""
+    if gate.confidence is None:
+        return within(gate, estimate.value, estimate.value)
+    assert estimate.interval_at
+    return within(gate, *estimate.interval_at(gate.confidence, times))
+
+
+def margin(gate: GateShape, value: float) -> float:
+    """How far inside its nearest threshold a value is."""
+    return min(
+        (float(value - limit) * (1 if key in LOWER else -1) for key, limit in bounds(gate).items()),
+        default=value,
+    )

@@ -1,0 +1,62 @@
+"""Two-sided score intervals. Counts may be fractions, since a case with several samples scores its mean.
+
+SciPy's Wilson interval takes whole counts only, and it has neither Tango's nor Newcombe's.
+"""
+
+import math
+from statistics import NormalDist
+
+Interval = tuple[float, float]
+
+DEFAULT_LEVEL = 0.95
+
+
+def _z(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def wilson(count: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:
+    z = _z(level)
+    centre = count + z * z / 2
+    spread = z * math.sqrt(max(0.0, count * (n - count) / n) + z * z / 4)
+    return (
+        0.0 if count <= 0 else (centre - spread) / (n + z * z),
+        1.0 if count >= n else (centre + spread) / (n + z * z),
+    )
+
+
+def newcombe(count: float, n: float, other_count: float, other_n: float, level: float = DEFAULT_LEVEL) -> Interval:
+    """For the first rate less the other, on separate cases."""
+    rate, other = count / n, other_count / other_n
+    (low, high), (other_low, other_high) = wilson(count, n, level), wilson(other_count, other_n, level)
+    difference = rate - other
+    return difference - math.hypot(rate - low, other_high - other), difference + math.hypot(
+        high - rate, other - other_low
+    )
+
+
+def tango(gained: float, lost: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:
+    """For (gained - lost) / n, on the same cases."""
+    return _tango_low(gained, lost, n, _z(level)), -_tango_low(lost, gained, n, _z(level))
+
+
+def _tango_low(gained: float, lost: float, n: float, z: float) -> float:
+    from scipy.optimize import brentq
+
+    def excess(difference: float) -> float:
+        # The likeliest share of lost cases, were `difference` the truth.
+        linear = (2 * n - gained + lost) * difference - gained - lost
+        lost_share = (math.sqrt(max(0.0, linear**2 + 8 * n * lost * difference * (1 - difference))) - linear) / (4 * n)
+        variance = n * (2 * lost_share + difference * (1 - difference))
+        return gained - lost - n * difference - z * math.sqrt(max(0.0, variance))
+
+    # At the estimate itself the variance can be zero, which would be a false root.
+    start = (gained - lost) / n - 1e-10
+    return -1.0 if start <= -1 else float(brentq(excess, -1, start, xtol=1e-12))
+
+
+def mcnemar(gained: int, lost: int) -> float:
+    """The exact two-sided p."""
+    from scipy.special import bdtr
+
+    return min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0

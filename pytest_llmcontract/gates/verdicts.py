@@ -1,0 +1,165 @@
+"""Decides each gate. This is the only place where a threshold meets a result."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Literal
+
+from pytest_llmcontract.gates import bounds, intervals, metrics, power
+from pytest_llmcontract.gates.metrics import Estimate, Metric
+from pytest_llmcontract.spec.cases import tag_values
+from pytest_llmcontract.spec.grids import fold
+from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.support.text import plural, some
+from pytest_llmcontract.values import Result, Tags
+
+_SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "measured": 3}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Literal["pass", "fail", "inconclusive", "measured"]
+    value: float | None = None
+    n: int = 0
+    low: float | None = None
+    high: float | None = None
+    gained: int | None = None
+    lost: int | None = None
+    p: float | None = None
+    reason: str | None = None
+    own: float | None = None
+    other: float | None = None
+    """With `versus`, each side's value."""
+    gained_cases: Sequence[str] = ()
+    lost_cases: Sequence[str] = ()
+    cases_needed: int | None = None
+    detectable_drop: float | None = None
+    lacks_baseline: bool = False
+    """Whether a missing or partial baseline is the only thing against it."""
+    slice: str | None = None
+    """With `each`, the figures above are the worst slice's."""
+    slices: Mapping[str, "Verdict"] = field(default_factory=dict)
+
+    @property
+    def red(self) -> bool:
+        return self.verdict in ("fail", "inconclusive")
+
+
+def selects(gate: GateShape, tags: Tags) -> bool:
+    return not gate.where or all(
+        set(wanted) & set(tags.get(name, ())) for name, wanted in tag_values(gate.where).items()
+    )
+
+
+def counted(gate: GateShape, results: Sequence[Result], slice_name: str | None = None) -> list[Result]:
+    chosen = [result for result in results if result.role == "counted" and selects(gate, result.tags)]
+    return chosen if slice_name is None else [r for r in chosen if slice_name in r.tags.get(fold(gate.each or ""), ())]
+
+
+def metric_of(gate: GateShape) -> Metric:
+    return metrics.metric_named(gate.metric, gate.at or "" if gate.metric == "macro_f1" else gate.at, gate.label)
+
+
+def decide(gate: GateShape, results: Sequence[Result], others: Sequence[Result] = ()) -> Verdict:
+    """`others` are the results of the arm or the baseline that `versus` names."""
+    names = sorted({name for result in counted(gate, results) for name in result.tags.get(fold(gate.each or ""), ())})
+    if not (gate.each and names):
+        return _decide(gate, counted(gate, results), counted(gate, others))
+    mine, theirs = _by_slice(gate, results), _by_slice(gate, others)
+    slices = {name: _decide(gate, mine[name], theirs.get(name, [])) for name in names}
+
+    def rank(name: str) -> tuple[int, bool, float]:
+        verdict = slices[name]
+        return _SEVERITY[verdict.verdict], verdict.lacks_baseline, bounds.margin(gate, verdict.value or 0)
+
+    worst = min(slices, key=rank)
+    return dataclasses.replace(slices[worst], slice=worst, slices=slices)
+
+
+def _by_slice(gate: GateShape, results: Sequence[Result]) -> dict[str, list[Result]]:
+    slices: dict[str, list[Result]] = {}
+    for result in counted(gate, results):
+        for name in result.tags.get(fold(gate.each or ""), ()):
+            slices.setdefault(name, []).append(result)
+    return slices
+
+
+def _decide(gate: GateShape, results: list[Result], others: list[Result]) -> Verdict:
+    if errors := [result for result in results + others if result.outcome == "error"]:
+        cause = (
+            f'{plural(len(errors), "output")} ended in an error, such as case "{errors[0].case}": {errors[0].reason}'
+        )
+        return Verdict("inconclusive", reason=cause)
+    if not results:
+        return Verdict(
+            "inconclusive", reason="nothing to count: no counted case" + " has these tags" * bool(gate.where)
+        )
+    metric = metric_of(gate)
+    if gate.versus is None:
+        return _against_bounds(gate, metrics.estimate(metric, results, gate.at))
+    if not others:
+        cause = "there is no baseline for these cases. Record one with --llm-update-baseline."
+        return Verdict("inconclusive", reason=cause, lacks_baseline=True)
+    present = {result.case for result in others}
+    verdict = _compare(gate, metric, [result for result in results if result.case in present], others)
+    if lacking := list(dict.fromkeys(result.case for result in results if result.case not in present)):
+        cause = f"the baseline lacks {plural(len(lacking), 'case')}: {some(lacking)}. Record it again with --llm-update-baseline."
+        return dataclasses.replace(verdict, verdict="inconclusive", reason=cause, lacks_baseline=not verdict.red)
+    return verdict
+
+
+def _compare(gate: GateShape, metric: Metric, results: list[Result], others: list[Result]) -> Verdict:
+    own, other = (metrics.estimate(metric, side, gate.at) for side in (results, others))
+    if own is None or other is None:
+        return _against_bounds(gate, None, "" if own is None else f" in {gate.versus}")
+    if metric.kind not in ("rate", "regressions") or not metric.fixed_denominator:
+        verdict = _against_bounds(gate, Estimate(own.value - other.value, own.n))
+        return dataclasses.replace(verdict, own=float(own.value), other=float(other.value))
+    mine, theirs = (metrics.case_scores(side, metric.scorer) for side in (results, others))
+    changes = {case: score - theirs[case] for case, score in mine.items()}
+    gained = [case for case, change in changes.items() if change > 0]
+    lost = [case for case, change in changes.items() if change < 0]
+    gain, loss = sum(changes[case] for case in gained), -sum(changes[case] for case in lost)
+    is_count = metric.kind == "regressions"
+    level = gate.confidence or intervals.DEFAULT_LEVEL
+    return dataclasses.replace(
+        _against_bounds(gate, Estimate(Fraction(len(lost)), own.n) if is_count else metrics.paired(gain, loss, own.n)),
+        own=float(own.value),
+        other=float(other.value),
+        gained=len(gained),
+        lost=len(lost),
+        gained_cases=gained,
+        lost_cases=lost,
+        p=intervals.mcnemar(len(gained), len(lost)),
+        detectable_drop=power.detectable_drop(float(gain), float(loss), own.n, level),
+    )
+
+
+_EMPTY = {
+    "correct_given_valid": "no valid graded output",
+    "answered_accuracy": "no valid graded output that did not abstain",
+    "grounded_rate": "no output with a real ID",
+    "abstain_recall": "no case that should abstain",
+    "false_abstain_rate": "no graded case that should not abstain",
+    "abstain_discrimination": "it needs cases that should abstain, and cases that should not",
+    "mean_tokens": "the back end does not count tokens",
+}
+
+
+def _against_bounds(gate: GateShape, estimate: Estimate | None, where: str = "") -> Verdict:
+    if estimate is None:
+        cause = f"no case grades {gate.at}" if gate.at else _EMPTY.get(gate.metric, "no graded case")
+        return Verdict("inconclusive", reason=f"nothing to count{where}: {cause}")
+    low, high = estimate.interval(gate.confidence or intervals.DEFAULT_LEVEL) or (None, None)
+    figures = Verdict("measured", float(estimate.value), estimate.n, low, high)
+    if not bounds.bounds(gate):
+        return figures
+    if not bounds.within(gate, estimate.value, estimate.value):
+        return dataclasses.replace(figures, verdict="fail")
+    if bounds.holds(gate, estimate):
+        return dataclasses.replace(figures, verdict="pass")
+    needed = power.cases_needed(gate, estimate)
+    cure = f"About {plural(needed, 'case')} would settle it" if needed else "No number of cases would settle it"
+    cause = f"the value meets the threshold, but its interval does not. {cure}, at these rates."
+    return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)

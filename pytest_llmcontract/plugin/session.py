@@ -1,0 +1,160 @@
+"""The part of the plugin that collects and runs items. Under xdist each worker has one."""
+
+import os
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.decoding.hardware import cuda_devices
+from pytest_llmcontract.decoding.inspector import Inspector
+from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.gates.rules import check_gates
+from pytest_llmcontract.plugin import fixtures, items
+from pytest_llmcontract.plugin.collector import SuiteFile
+from pytest_llmcontract.plugin.reporter import RUN, Reporter
+from pytest_llmcontract.plugin.settings import read_settings
+from pytest_llmcontract.plugin.sitting import Output, Services, Sitting
+from pytest_llmcontract.run.ledger import Ledger
+from pytest_llmcontract.run.runner import Measure, Runner
+from pytest_llmcontract.run.store import Store
+from pytest_llmcontract.spec.suite import SUFFIXES, read_suite
+from pytest_llmcontract.support.progress import Progress
+from pytest_llmcontract.support.text import printable, unknown
+from pytest_llmcontract.values import UserError
+
+_CASES_PER_CHUNK = 512
+_CASES_PER_CHUNK_WITH_MAXFAIL = 16
+_LEDGER = "llmcontract_ledger"
+
+
+def register(config: pytest.Config) -> None:
+    session = Session(config)
+    config.pluginmanager.register(session, "llmcontract-session")
+    config.stash[fixtures.MAKE_DECODERS] = session.make_decoders
+    config.pluginmanager.register(fixtures, "llmcontract-fixtures")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(
+            Reporter(config, lambda: session.services, session.open_suite), "llmcontract-reporter"
+        )
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = read_settings(config)
+        self._worker: dict[str, Any] = getattr(config, "workerinput", {})
+        self._sittings: dict[Path, Sitting] = {}
+        self._measures: dict[str, Measure] = {}
+        self._cleanup = ExitStack()
+        config.add_cleanup(self._cleanup.close)
+        # pytest does not capture at this moment, so this copy leads to the real terminal.
+        self._progress = Progress(self._cleanup.enter_context(os.fdopen(os.dup(2), "w", errors="replace")))  # noqa: SIM115
+
+    @cached_property
+    def _shared_folder(self) -> Path | None:
+        if self._config.pluginmanager.hasplugin("dsession"):
+            return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="llmcontract-")))
+        return Path(self._worker[_LEDGER]) if self._worker else None
+
+    @cached_property
+    def services(self) -> Services:
+        settings, ledger = self._settings, Ledger(self._shared_folder)
+        store = self._cleanup.enter_context(closing(Store(settings.cache)))
+        runner = Runner(store, self._progress, settings.trace, self._measures, ledger.lock)
+        inspector = self._cleanup.enter_context(closing(Inspector()))
+        return Services(settings, ledger, runner, inspector, self._config.rootpath, self._config.invocation_params.dir)
+
+    def open_suite(self, path: Path) -> Sitting:
+        if path not in self._sittings:
+            for metrics in self._config.hook.pytest_llmcontract_metrics():
+                for name in metrics.keys() & METRICS.keys():
+                    raise UserError(f'a plugin adds the metric "{name}", which is built in')
+                self._measures.update(metrics)
+            suite = read_suite(path, self._settings.overrides)
+            # The controller of an xdist run collects nothing, so it has not seen every conftest.py.
+            if not self._config.pluginmanager.hasplugin("dsession"):
+                check_gates(suite, self._measures)
+            self._sittings[path] = Sitting(suite, self.services)
+        return self._sittings[path]
+
+    def make_decoders(self) -> Decoders:
+        process = int(self._worker["workerid"].removeprefix("gw")) if self._worker else None
+        outside = self._config.hook.pytest_llmcontract_decoder
+        return Decoders(self._settings.batch, self._progress, process, lambda model: outside(model=model))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_LEDGER] = str(self._shared_folder)
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
+        if file_path.name.endswith(SUFFIXES):
+            return SuiteFile.from_parent(parent, path=file_path, open_suite=self.open_suite)
+        return None
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        # Noted before it is read, since --lf may skip the file, and the verdict must not forget it.
+        if isinstance(collector, SuiteFile):
+            self._note_suite(collector.path)
+
+    def _note_suite(self, path: Path) -> None:
+        self.services.ledger.once(RUN, "suite", str(path), lambda: path)
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        marker = metafunc.definition.get_closest_marker("llm_suite")
+        if marker is None or "llm_result" not in metafunc.fixturenames:
+            return
+        with items.as_message():
+            if len(marker.args) != 1:
+                raise UserError('llm_suite takes one file: @pytest.mark.llm_suite("FILE")')
+            places = [
+                (folder / marker.args[0]).resolve()
+                for folder in (metafunc.definition.path.parent, self._config.rootpath)
+            ]
+            sitting = self.open_suite(next(filter(Path.exists, places), places[0]))
+            suite = sitting.suite
+            if (arm := marker.kwargs.get("arm") or suite.tested.name) not in suite.arms:
+                raise UserError("llm_suite: " + unknown("arm", arm, suite.arms))
+        self._note_suite(suite.path)
+        samples = range(suite.arms[arm].decoding.samples)
+        picks = [items.Pick(sitting, case, arm, sample) for case in suite.cases for sample in samples]
+        names = [f"{pick.case.id}-{arm}" + f"-{pick.sample}" * (len(samples) > 1) for pick in picks]
+        marked = [
+            pytest.param(pick, id=name, marks=pytest.mark.llm_contract) for pick, name in zip(picks, names, strict=True)
+        ]
+        metafunc.parametrize("llm_result", marked, indirect=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        wanted: dict[Sitting, set[Output]] = {}
+        for item in session.items:
+            if isinstance(item, items.SuiteItem):
+                wanted.setdefault(item.sitting, set()).update(item.outputs())
+            elif pick := _pick_of(item):
+                wanted.setdefault(pick.sitting, set()).add((pick.case.id, pick.arm))
+            if isinstance(item, items.GateItem) and not any(map(item.get_closest_marker, ("skip", "skipif", "xfail"))):
+                item.sitting.selected_gates.append(item.gate)
+        gpus = min(cuda_devices(), self._worker["workercount"]) if self._worker else 1
+        for sitting, outputs in wanted.items():
+            size = _CASES_PER_CHUNK_WITH_MAXFAIL if self._config.option.maxfail else _CASES_PER_CHUNK
+            sitting.plan(outputs, min(size, -(-len(sitting.suite.cases) // max(1, gpus))))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # Attributes of a report travel from an xdist worker to the controller.
+        if isinstance(item, items.SuiteItem):
+            vars(report)["llm_item"] = [str(item.sitting.suite.path), item.name]
+        elif pick := _pick_of(item):
+            vars(report)["llm_item"] = [str(pick.sitting.suite.path), printable(item.nodeid)]
+        return report
+
+
+def _pick_of(item: pytest.Item) -> items.Pick | None:
+    pick = item.callspec.params.get("llm_result") if hasattr(item, "callspec") else None
+    return pick if isinstance(pick, items.Pick) else None

@@ -1,0 +1,1 @@
+"""What a run leaves behind: the terminal summary and the results folder."""

@@ -1,0 +1,133 @@
+"""report.html: one file that works offline. The page builds itself from data, and sets all text as text."""
+
+import importlib.util
+import json
+from importlib import resources
+from pathlib import Path
+
+from pytest_llmcontract.forms import jsontext
+from pytest_llmcontract.gates import bounds
+from pytest_llmcontract.report import breakdown, phrases
+from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.values import Json, Result
+
+
+def render(run: RunRecord, summary: Json) -> str:
+    suites = [_suite(record, figures) for record, figures in zip(run.suites, summary["suites"], strict=True)]
+    data = json.dumps({"verdict": run.verdict, "problems": run.problems, "suites": suites}, separators=(",", ":"))
+    page = resources.files(__package__) / "page"
+    scripts = "\n".join(
+        (page / name).read_text("utf-8") for name in ("elements.js", "charts.js", "cases.js", "main.js")
+    )
+    return (
+        (page / "page.html")
+        .read_text("utf-8")
+        .format(
+            verdict=run.verdict,
+            style=(page / "style.css").read_text("utf-8"),
+            # With no "<" left in it, nothing in the data can end its element.
+            data=data.replace("<", "\\u003c"),
+            plotly=_plotly(),
+            scripts=scripts,
+        )
+    )
+
+
+def _plotly() -> str:
+    """The library's own bundle, read without the second that importing its Python side takes."""
+    spec = importlib.util.find_spec("plotly")
+    assert spec and spec.origin
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+
+
+def _suite(record: SuiteRecord, figures: Json) -> Json:
+    suite = record.suite
+    places = breakdown.graded_fields(suite)
+    arms = []
+    for name, arm in suite.arms.items():
+        counted = [result for result in record.results[name] if result.role == "counted"]
+        arms.append(
+            {
+                "name": name,
+                "outcomes": figures["arms"][name]["outcomes"],
+                "conditions": figures["arms"][name]["conditions"],
+                "baseline": record.baseline_conditions(name),
+                "slices": breakdown.slices(counted),
+                "fields": breakdown.fields(counted, places),
+                "abstention": arm.contract.abstain and breakdown.abstention(counted),
+            }
+        )
+    return {
+        "path": record.path,
+        "line": phrases.run_line(record),
+        "gates": [_gate(record, name) for name in suite.gates if name in record.verdicts],
+        "failures": {name: message for name, message in record.failures.items() if not name.startswith("gate[")},
+        "notRun": record.not_run,
+        "notes": record.notes,
+        "metrics": phrases.metric_table(figures),
+        "arms": arms,
+        **_cases(record),
+    }
+
+
+def _gate(record: SuiteRecord, name: str) -> Json:
+    gate, verdict = record.suite.gates[name], record.verdicts[name]
+    points = verdict.slices or {"": verdict}
+    return {
+        "name": name,
+        "verdict": verdict.verdict,
+        "figures": phrases.gate_figures(gate, verdict),
+        "remarks": phrases.gate_remarks(record, name, verdict),
+        "share": phrases.is_share(gate),
+        "paired": bool(gate.versus),
+        "bounds": {key: float(limit) for key, limit in bounds.bounds(gate).items()},
+        "points": [[key, v.verdict, v.value, v.low, v.high] for key, v in points.items() if v.value is not None],
+        "gained": list({case: None for v in points.values() for case in v.gained_cases}),
+        "lost": list({case: None for v in points.values() for case in v.lost_cases}),
+        "against": [result.case for result in phrases.culprits(record, name, verdict)] if verdict.red else [],
+    }
+
+
+def _cases(record: SuiteRecord) -> Json:
+    """Each distinct message is held once, since prompts are mostly the same."""
+    messages: dict[tuple[str, str], int] = {}
+    cases: dict[str, Json] = {}
+    for arm_name, results in record.results.items():
+        arm = record.suite.arms.get(arm_name)
+        for result in results:
+            case = record.suite.by_id[result.case]
+            if case.id not in cases:
+                expect = jsontext.dumps(case.expect) if case.graded else None
+                cases[case.id] = {
+                    "id": case.id,
+                    "input": jsontext.dumps(case.input),
+                    "expect": expect,
+                    "outputs": [],
+                }
+                cases[case.id] |= {
+                    "tags": result.tags,
+                    "role": case.role,
+                    "reason": case.reason,
+                    "prompts": {},
+                }
+            cases[case.id]["outputs"].append(_output(result))
+            if arm and arm.model and not result.sample:
+                turns = [(message["role"], message["content"]) for message in arm.messages(case)]
+                cases[case.id]["prompts"][arm_name] = [messages.setdefault(turn, len(messages)) for turn in turns]
+    return {"cases": list(cases.values()), "messages": list(messages), "rerun": record.rerun}
+
+
+def _output(result: Result) -> Json:
+    optional = {
+        "sample": result.sample,
+        "abstained": result.abstained,
+        "label": result.label,
+        "reason": result.reason,
+        "mismatches": [[m.pointer, m.expected, m.actual] for m in result.mismatches],
+        "thinking": result.thinking,
+        "trace": result.trace,
+        "attempts": result.attempts > 1 and result.attempts,
+    }
+    return {"arm": result.arm, "outcome": result.outcome, "text": result.text} | {
+        k: v for k, v in optional.items() if v
+    }

@@ -1,0 +1,66 @@
+"""summary.md, for a pull request. All text from users and models goes inside code spans, where nothing is markup."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_llmcontract.report import phrases
+from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.support.text import clip, printable, some
+from pytest_llmcontract.values import Json
+
+# GitHub takes 65,536 characters in a comment.
+_MOST_CHARACTERS = 60_000
+_SHOWN = 10
+_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❌", "measured": "📏", "incomplete": "⚠️"}
+
+
+def render(run: RunRecord, summary: Json) -> str:
+    blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(_code, run.problems)]
+    pairs = zip(run.suites, summary["suites"], strict=True)
+    for record, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
+        blocks += _suite(record, figures)
+    kept, size = [], 0
+    for block in blocks:
+        if (size := size + len(block) + 2) > _MOST_CHARACTERS:
+            kept.append("The rest is in `report.html`.")
+            break
+        kept.append(block)
+    return "\n\n".join(kept) + "\n"
+
+
+def _suite(record: SuiteRecord, figures: Json) -> Iterator[str]:
+    yield f"### {_code(record.path)}"
+    yield _code(phrases.run_line(record))
+    gates = [
+        (name, gate, record.verdicts[name]) for name, gate in record.suite.gates.items() if name in record.verdicts
+    ]
+    if gates:
+        rows = [[_cell(n), f"{_MARKS[v.verdict]} {v.verdict}", _cell(phrases.gate_figures(g, v))] for n, g, v in gates]
+        yield _table([["Gate", "Verdict", "Figures"], *rows])
+    for name, message in sorted(record.failures.items(), key=lambda item: not item[0].startswith("gate["))[:_SHOWN]:
+        yield f"**Failed:** {_code(name)}\n\n" + "\n".join(
+            f"- {_code(line)}" for line in message.splitlines()[:20] if line.strip()
+        )
+    if len(record.failures) > _SHOWN:
+        yield f"{len(record.failures) - _SHOWN:,} more failures are in `report.html`."
+    if record.not_run:
+        yield f"**Did not run:** {_code(some(record.not_run))}"
+    if len(table := phrases.metric_table(figures)) > 1:
+        header = ["Metric", *map(_cell, table[0][1:])]
+        yield _table([header, *([_cell(name), *cells] for name, *cells in table[1:])])
+    yield from (f"Note: {_code(note)}" for note in record.notes)
+
+
+def _code(text: str) -> str:
+    line = printable(clip(text.strip(), 400))
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line or ' '}`"
+
+
+def _cell(text: str) -> str:
+    # A table is split at pipes before its code spans are read, and a backslash before one would undo the escape.
+    return re.sub(r"(\\*)\|", lambda found: found[1] * 2 + "\\|", _code(text))
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])

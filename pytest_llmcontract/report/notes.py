@@ -1,0 +1,29 @@
+"""What a reader should know about a run, apart from its figures."""
+
+from collections.abc import Mapping, Sequence
+
+from pytest_llmcontract.gates.lock import Registration
+from pytest_llmcontract.report.breakdown import ungraded_fields
+from pytest_llmcontract.run.runner import Work
+from pytest_llmcontract.spec.suite import Suite
+from pytest_llmcontract.support.text import some
+
+
+def notes(
+    suite: Suite, work: Work, unenforced: Mapping[str, Sequence[str]], registration: Registration | None
+) -> list[str]:
+    found = sorted(work.notes)
+    for engine, keywords in unenforced.items():
+        found.append(f"{engine} does not enforce {some(keywords, 20)}. Outputs are still judged by the whole schema.")
+    forms = [form for arm in suite.arms.values() for form in arm.contract.forms]
+    if narrowed := sorted({at for form in forms if form.alignment for at in form.alignment.narrowed}):
+        found.append(
+            f'align narrows {some(narrowed, 20)} to canonical spellings, so "007", "-0" and "1.50" cannot be produced'
+        )
+    if ungraded := ungraded_fields(suite):
+        found.append(f"no case grades {some(ungraded, 20)}")
+    for amendment in registration.amendments if registration else ():
+        found.append(
+            f"the exam was amended on {amendment['date']}: {amendment['reason']} ({some(amendment['changes'], 3)})"
+        )
+    return found

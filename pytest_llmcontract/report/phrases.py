@@ -1,0 +1,154 @@
+"""The sentences and figures that all reports share."""
+
+from collections.abc import Sequence
+
+from pytest_llmcontract.gates import bounds, verdicts
+from pytest_llmcontract.gates.verdicts import Verdict
+from pytest_llmcontract.report.record import SuiteRecord
+from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.support.text import clip, plural
+from pytest_llmcontract.values import Json, Result
+
+_PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1")
+_DULL = {"truncation_rate": 0, "mean_attempts": 1}
+
+
+def is_share(gate: GateShape) -> bool:
+    return verdicts.metric_of(gate).kind not in _PLAIN_NUMBERS
+
+
+def figure(value: float, *, share: bool, signed: bool = False) -> str:
+    sign = "+" if signed else ""
+    return f"{100 * value:{sign}.1f}" if share else f"{round(value, 3):{sign}g}"
+
+
+def metric_text(name: str, entry: Json) -> str:
+    """An arm's metric, from its entry in the summary."""
+    if entry is None or entry["value"] is None:
+        return "-"
+    share = is_share(GateShape(metric=name))
+    span = (
+        "" if entry["low"] is None else f" [{figure(entry['low'], share=share)}, {figure(entry['high'], share=share)}]"
+    )
+    return figure(entry["value"], share=share) + "%" * share + span
+
+
+def subject(gate: GateShape) -> str:
+    where = ", ".join(f"{tag}={value}" for tag, value in gate.where.items())
+    return " ".join(filter(None, [gate.metric, gate.at and f"at {gate.at}", gate.label, where and f"where {where}"]))
+
+
+def gate_figures(gate: GateShape, verdict: Verdict) -> str:
+    share = is_share(gate)
+    signed = bool(gate.versus) and gate.metric != "regressions"
+    text = subject(gate) + (f" for {gate.each}={verdict.slice}" if verdict.slice is not None else "")
+    if verdict.value is None:
+        return text
+    if signed and verdict.own is not None and verdict.other is not None:
+        text += f" {_level(verdict.own, verdict.n, share)}, {gate.versus} {figure(verdict.other, share=share)}{'%' * share}:"
+        text += f" {figure(verdict.value, share=share, signed=True)}{' points' * share}"
+    else:
+        text += f" {_level(verdict.value, verdict.n, share)}" + f" against {gate.versus}" * bool(gate.versus)
+    if verdict.low is not None and verdict.high is not None:
+        text += (
+            f" [{figure(verdict.low, share=share, signed=signed)}, {figure(verdict.high, share=share, signed=signed)}]"
+        )
+    unit = "%" * (share and not signed)
+    limits = [f"{bounds.SIGNS[key]} {_limit(float(limit), share)}{unit}" for key, limit in bounds.bounds(gate).items()]
+    confidence = f" at {100 * gate.confidence:g}% confidence" if gate.confidence else ""
+    return text + (f", needs {' and '.join(limits)}{confidence}" if limits else "")
+
+
+def _limit(value: float, share: bool) -> str:
+    return str(round(100 * value, 8)) if share else f"{value:g}"
+
+
+def _level(value: float, n: int, share: bool) -> str:
+    return f"{figure(value, share=share)}% ({round(value * n, 2):g}/{n})" if share else figure(value, share=share)
+
+
+def gate_line(name: str, gate: GateShape, verdict: Verdict) -> str:
+    return f"gate[{name}]  {verdict.verdict.upper()}  {gate_figures(gate, verdict)}"
+
+
+def gate_remarks(record: SuiteRecord, name: str, verdict: Verdict) -> list[str]:
+    gate = record.suite.gates[name]
+    remarks = [verdict.reason] if verdict.reason else []
+    paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
+    changed = record.changed_since_baseline(gate.arm or "") if gate.versus == "baseline" else None
+    if changed is not None:
+        paired.append(f"Changed since the baseline: {', '.join(changed) or 'nothing'}.")
+    remarks += [" ".join(paired)] * bool(paired)
+    if verdict.p is not None:
+        drop = verdict.detectable_drop
+        size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
+        remarks.append(f"With {plural(verdict.n, 'case')}, this suite can detect {size}.")
+    others = [(key, each) for key, each in verdict.slices.items() if each.red and key != verdict.slice]
+    return remarks + [f"also {gate.each}={key}: {each.reason or gate_figures(gate, each)}" for key, each in others[:5]]
+
+
+def _p(p: float) -> str:
+    return f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
+
+
+def culprits(record: SuiteRecord, name: str, verdict: Verdict) -> list[Result]:
+    """One output from each case that counts against the gate."""
+    gate = record.suite.gates[name]
+    results = verdicts.counted(gate, record.results[gate.arm or ""], verdict.slice)
+    scorer, limits = verdicts.metric_of(gate).scorer, bounds.bounds(gate)
+    too_high = gate.metric != "regressions" and bool(limits) and not limits.keys() & set(bounds.LOWER)
+    against = [r for r in results if r.outcome == "error" or (scorer(r) is not None and bool(scorer(r)) == too_high)]
+    flipped = set(verdict.gained_cases if too_high else verdict.lost_cases)
+    return list({r.case: r for r in reversed(against) if not flipped or r.case in flipped}.values())[::-1]
+
+
+def miss_lines(result: Result) -> Sequence[str]:
+    if result.outcome == "wrong" and result.mismatches:
+        return [str(mismatch) for mismatch in result.mismatches]
+    return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
+
+
+def gate_failure(record: SuiteRecord, name: str, verdict: Verdict, report: str, shown: int = 5) -> str:
+    lines = gate_remarks(record, name, verdict)
+    against = culprits(record, name, verdict) if verdict.value is not None else []
+    lines += [f"{result.case}  {line}" for result in against[:shown] for line in miss_lines(result)[:3]]
+    lines += [f"{len(against) - shown} more in {report}"] * (len(against) > shown)
+    return "\n  ".join([gate_line(name, record.suite.gates[name], verdict), *lines])
+
+
+def override_line(result: Result) -> str | None:
+    """Where the grammar first overrode the model, if there is a trace."""
+    if not result.trace or (index := result.trace["first_override"]) is None:
+        return None
+    steps = result.trace["steps"]
+    before = "".join(step["token"] for step in steps[:index])[-40:]
+    return f"the grammar first overrode the model after {before!r}: {steps[index]['token']!r} for {steps[index]['wanted']!r}"
+
+
+def run_line(record: SuiteRecord) -> str:
+    conditions = record.conditions(record.suite.tested.name)
+    where = ", ".join(filter(None, map(conditions.get, ("backend", "device"))))
+    model = f"{conditions['model'] or 'gold outputs'}" + f" on {where}" * bool(where)
+    return f"{model}: {record.work.generated:,} generated, {record.work.cached:,} cached"
+
+
+def metric_table(suite_summary: Json) -> list[list[str]]:
+    """A header of arms, and a row for each metric that has something to say."""
+    arms = suite_summary["arms"]
+    rows = [["", *arms]]
+    for name in {name: None for arm in arms.values() for name in arm["metrics"]}:
+        entries = [arm["metrics"].get(name) for arm in arms.values()]
+        if name == "answered_accuracy" and not any("abstain_recall" in arm["metrics"] for arm in arms.values()):
+            continue
+        if {entry and entry["value"] for entry in entries} - {None, _DULL.get(name)}:
+            rows.append([name, *(metric_text(name, entry) for entry in entries)])
+    for label in sorted({label for arm in arms.values() for label in arm["labels"]}):
+        rows.append(
+            [
+                f"label {label}",
+                *(metric_text("label_rate", arm["labels"].get(label)) for arm in arms.values()),
+            ]
+        )
+    if any(arm["outcomes"]["error"] for arm in arms.values()):
+        rows.append(["errors", *(str(arm["outcomes"]["error"]) for arm in arms.values())])
+    return rows

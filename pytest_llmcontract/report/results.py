@@ -1,0 +1,69 @@
+"""Writes a finished run into its results folder."""
+
+import datetime
+import hashlib
+import json
+import platform
+import subprocess
+from pathlib import Path
+
+from pytest_llmcontract.gates.exam import exam_of, fingerprint
+from pytest_llmcontract.report import folder as names
+from pytest_llmcontract.report import html, markdown
+from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.report.summary import rows
+from pytest_llmcontract.support import machine
+from pytest_llmcontract.support.files import encoded, write_text
+from pytest_llmcontract.values import Json
+
+_PACKAGES = ["pytest-llmcontract", "pytest", "jsonschema", "llama-cpp-python", "llguidance", "tokenizers"]
+_PACKAGES += ["torch", "transformers", "xgrammar", "peft"]
+
+
+def write_results(folder: Path, run: RunRecord, summary: Json, project: Path) -> None:
+    files = {
+        names.OUTPUTS: "".join(rows(run, of_baselines=False)),
+        names.BASELINE_OUTPUTS: "".join(rows(run, of_baselines=True)) or None,
+        names.MARKDOWN: markdown.render(run, summary),
+        names.HTML: html.render(run, summary),
+        names.SUMMARY: json.dumps(summary, indent=2) + "\n",
+    }
+    texts = {name: text for name, text in files.items() if text is not None}
+    manifest = {
+        "format": names.FORMAT,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "files": {name: hashlib.sha256(encoded(text)).hexdigest() for name, text in texts.items()},
+        "versions": {"python": platform.python_version()}
+        | {name: version for name in _PACKAGES if (version := machine.package_version(name))},
+        "hardware": {
+            "system": platform.platform(),
+            "processor": machine.processor(),
+            "cores": machine.cores(),
+        },
+        "git": _git(project),
+        "suites": [_suite(record) for record in run.suites],
+    }
+    # The verdict goes last, so that it stands only beside a whole set of files.
+    for name, text in {names.MANIFEST: json.dumps(manifest, indent=1) + "\n", **texts}.items():
+        write_text(folder / name, text)
+
+
+def _suite(record: SuiteRecord) -> Json:
+    suite = record.suite
+    return {
+        "path": record.path,
+        "exam": fingerprint(exam_of(suite)),
+        "weights": {arm: record.conditions(arm).get("weights") for arm in suite.every_arm},
+        "samples": {name: arm.decoding.samples for name, arm in suite.arms.items()},
+        "cases": [case.id for case in suite.cases],
+    }
+
+
+def _git(project: Path) -> Json:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        found = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    commit, _, dirty = found.stdout.strip().partition("-")
+    return {"commit": commit, "dirty": bool(dirty)}

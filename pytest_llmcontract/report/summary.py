@@ -1,0 +1,112 @@
+"""summary.json, and the rows of outputs.jsonl from which it can be worked out again."""
+
+import dataclasses
+import json
+import typing
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from pytest_llmcontract.gates import metrics
+from pytest_llmcontract.gates.exam import gate_rule
+from pytest_llmcontract.gates.lock import is_registered
+from pytest_llmcontract.gates.verdicts import Verdict
+from pytest_llmcontract.report.folder import FORMAT
+from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.spec.contract import Contract
+from pytest_llmcontract.values import Json, Mismatch, Outcome, Result
+
+_FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
+_BLANK = Result("", "", 0, "", "error")
+_OPTIONAL = [(f.name, getattr(_BLANK, f.name)) for f in dataclasses.fields(Result) if f.name not in _FIXED_KEYS]
+_NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions")
+
+
+def summary(run: RunRecord) -> Json:
+    suites = [_suite(record) for record in run.suites]
+    return {"format": FORMAT, "verdict": run.verdict, "problems": list(run.problems), "suites": suites}
+
+
+def _suite(record: SuiteRecord) -> Json:
+    suite, registration = record.suite, record.registration
+    arms = {
+        name: {"conditions": record.conditions(name)} | arm_figures(record.results[name], _metric_names(arm.contract))
+        for name, arm in suite.arms.items()
+    }
+    gates = {}
+    for name, gate in suite.gates.items():
+        if name in record.verdicts:
+            gates[name] = gate_figures(record.verdicts[name]) | {"rule": gate_rule(gate)}
+            if gate.versus == "baseline":
+                gates[name]["changed"] = record.changed_since_baseline(gate.arm or "")
+    return {
+        "path": record.path,
+        "registered": is_registered(suite) and registration is not None and not registration.faults,
+        "amendments": list(registration.amendments) if registration else [],
+        "work": {"generated": record.work.generated, "cached": record.work.cached},
+        "arms": arms,
+        "gates": gates,
+        "failures": list(record.failures),
+        "not_run": list(record.not_run),
+        "notes": list(record.notes),
+    }
+
+
+def _metric_names(contract: Contract) -> list[str]:
+    has = {None: True, "abstain": contract.abstain, "registries": contract.registries}
+    has["ground"] = any(registry.ground for registry in contract.registries)
+    return [name for name, m in metrics.METRICS.items() if name not in _NEED_AN_ARGUMENT and has.get(m.needs)]
+
+
+def arm_figures(results: Sequence[Result], names: Iterable[str]) -> Json:
+    counted = [result for result in results if result.role == "counted"]
+    outside = sorted({name for result in counted for name in result.measures})
+    outcomes = Counter(result.outcome for result in counted)
+    labels = sorted({result.label for result in counted if result.label is not None})
+    return {
+        "outcomes": {outcome: outcomes[outcome] for outcome in typing.get_args(Outcome)},
+        "metrics": {name: _entry(metrics.metric_named(name), counted) for name in dict.fromkeys([*names, *outside])},
+        "labels": {label: _entry(metrics.metric_named("label_rate", label=label), counted) for label in labels},
+    }
+
+
+def _entry(metric: metrics.Metric, results: Sequence[Result]) -> Json:
+    estimate = metrics.estimate(metric, results)
+    low, high = (estimate and estimate.interval()) or (None, None)
+    return {
+        "value": estimate and float(estimate.value),
+        "n": estimate.n if estimate else 0,
+        "low": low,
+        "high": high,
+    }
+
+
+def gate_figures(verdict: Verdict) -> Json:
+    return json.loads(json.dumps(dataclasses.asdict(verdict)))
+
+
+def rows(run: RunRecord, *, of_baselines: bool) -> Iterator[str]:
+    for record in run.suites:
+        for arm, results in record.results.items():
+            if (arm not in record.suite.arms) == of_baselines:
+                yield from (json.dumps({"suite": record.path} | as_row(result)) + "\n" for result in results)
+
+
+def as_row(result: Result) -> dict[str, Json]:
+    row = {key: getattr(result, key) for key in _FIXED_KEYS}
+    row |= {key: value for key, default in _OPTIONAL if (value := getattr(result, key)) != default}
+    if result.mismatches:
+        row["mismatches"] = [
+            {"pointer": m.pointer, "expected": m.expected, "actual": m.actual} for m in result.mismatches
+        ]
+    if result.valid and result.answer is result.value:
+        row.pop("answer", None)
+    elif result.valid:
+        row["answer"] = result.answer
+    return row
+
+
+def from_row(row: dict[str, Json]) -> Result:
+    fields = {key: value for key, value in row.items() if key != "suite"}
+    fields["mismatches"] = tuple(Mismatch(**each) for each in row.get("mismatches", ()))
+    result = Result(**fields)
+    return dataclasses.replace(result, answer=result.value) if result.valid and "answer" not in row else result

@@ -1,0 +1,86 @@
+"""Checks a results folder: its hashes, its rows, and that the rows give its summary."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmcontract.gates.verdicts import decide
+from pytest_llmcontract.report import folder as names
+from pytest_llmcontract.report.summary import arm_figures, from_row, gate_figures
+from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.spec.suite import other_side
+from pytest_llmcontract.support.files import check_format, digest_file
+from pytest_llmcontract.support.text import some
+from pytest_llmcontract.values import Json, Result
+
+
+def verify(folder: Path) -> list[str]:
+    """What is wrong with the folder."""
+    faults: list[str] = []
+    try:
+        faults.extend(_faults(folder))
+    except FileNotFoundError as error:
+        faults.append(f"{Path(error.filename).name} is missing")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        faults.append(f"a file is not as a run writes it ({type(error).__name__}: {error})")
+    return faults
+
+
+def _faults(folder: Path) -> Iterator[str]:
+    manifest, summary = (json.loads((folder / name).read_bytes()) for name in (names.MANIFEST, names.SUMMARY))
+    check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST)
+    for name in dict.fromkeys([names.OUTPUTS, names.SUMMARY, *manifest["files"]]):
+        if digest_file(folder / Path(name).name) != manifest["files"].get(name):
+            yield f"{name} has changed since the run: its hash is not the manifest's"
+    rows: dict[str, dict[str, list[Result]]] = {}
+    for name in manifest["files"].keys() & {names.OUTPUTS, names.BASELINE_OUTPUTS}:
+        with (folder / name).open("rb") as file:
+            for row in map(json.loads, file):
+                rows.setdefault(row["suite"], {}).setdefault(row["arm"], []).append(from_row(row))
+    plans = {plan["path"]: plan for plan in manifest["suites"]}
+    if not plans.keys() == {suite["path"] for suite in summary["suites"]} >= rows.keys():
+        yield "the manifest, the summary and the rows do not name the same suites"
+    for suite in summary["suites"]:
+        results = rows.get(suite["path"], {})
+        for fault in [
+            *_row_faults(plans[suite["path"]], results),
+            *_summary_faults(suite, results, summary["verdict"]),
+        ]:
+            yield f"{suite['path']}: {fault}"
+    if summary["verdict"] == "incomplete":
+        yield "the run was not complete"
+
+
+def _row_faults(plan: Json, results: dict[str, list[Result]]) -> Iterator[str]:
+    for arm, samples in plan["samples"].items():
+        wanted = Counter((case, sample) for case in plan["cases"] for sample in range(samples))
+        found = Counter((result.case, result.sample) for result in results.get(arm, []))
+        for what, rows in (("is missing the row", wanted - found), ("has an extra row", found - wanted)):
+            if rows:
+                yield f'arm "{arm}" {what} of {some(case for case, _ in rows)}'
+
+
+def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str) -> Iterator[str]:
+    for arm, stated in suite["arms"].items():
+        yield from _differences(f'arm "{arm}"', arm_figures(results.get(arm, []), stated["metrics"]), stated)
+    red = bool(suite["failures"] or suite["not_run"])
+    for name, stated in suite["gates"].items():
+        gate = GateShape(**stated["rule"])
+        decided = decide(gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []))
+        yield from _differences(f'gate "{name}"', gate_figures(decided), stated)
+        red |= decided.red
+    tested = results.get(next(iter(suite["arms"])), [])
+    if verdict == "pass" and (red or any(result.role == "must_pass" and result.missed for result in tested)):
+        yield "the summary says pass, but the rows do not"
+
+
+def _differences(where: str, worked_out: Json, stated: Json) -> Iterator[str]:
+    if isinstance(worked_out, dict) and isinstance(stated, dict):
+        for key in worked_out.keys() - {"reason"}:
+            yield from _differences(f"{where} {key}", worked_out[key], stated.get(key))
+    elif worked_out != stated and not (
+        isinstance(worked_out, float) and isinstance(stated, float) and math.isclose(worked_out, stated, abs_tol=1e-9)
+    ):
+        yield f"{where}: the summary has {stated}, and the rows give {worked_out}"

@@ -1,0 +1,1 @@
+"""Arms to requests, and generations to results."""

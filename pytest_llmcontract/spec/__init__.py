@@ -1,0 +1,1 @@
+"""Contracts, suites and cases: load, check, transduce."""

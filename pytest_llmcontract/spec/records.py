@@ -1,0 +1,41 @@
+"""Reads the list of records in a YAML, JSON or JSONL file, each with its line."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmcontract.spec.documents import Node, parse_json, read_document
+from pytest_llmcontract.support.files import read_text
+from pytest_llmcontract.values import Place
+
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+
+
+def read_records(path: Path) -> Iterator[Node]:
+    suffix = path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson"):
+        for line, text in enumerate(read_text(path).split("\n"), 1):
+            if text.strip():
+                yield parse_json(text, Place(path, line))
+        return
+    if suffix not in (".yaml", ".yml", ".json"):
+        raise Place(path).error("unknown kind of file. Use YAML, JSON, JSONL, CSV, TSV or xlsx.")
+    document = read_document(path)
+    if isinstance(document.value, dict) and list(document.value) == ["cases"]:
+        document = document["cases"]
+    if not isinstance(document.value, list | None):
+        raise document.error("expected a list")
+    if suffix == ".json":
+        lines = _item_lines(read_text(path))
+        yield from (Node(item, Place(path, line)) for item, line in zip(document.value or [], lines, strict=False))
+    else:
+        yield from (document[index] for index in range(len(document.value or [])))
+
+
+def _item_lines(text: str) -> Iterator[int]:
+    decoder, line, counted, end = json.JSONDecoder(), 1, 0, text.index("[") + 1
+    while gap := _BETWEEN_ITEMS.match(text, end):
+        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+        yield line
+        end = decoder.raw_decode(text, counted)[1]

@@ -1,0 +1,81 @@
+"""Lists of real IDs. An output's ID must be on the list, and its other fields are checked against that row."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pytest_llmcontract.forms import jsontext, pointer, schemas
+from pytest_llmcontract.forms.pointer import Steps
+from pytest_llmcontract.forms.schemas import Schema
+from pytest_llmcontract.spec import spellings
+from pytest_llmcontract.spec.documents import Node
+from pytest_llmcontract.spec.grids import TABLE_SUFFIXES, fold, read_grid
+from pytest_llmcontract.spec.records import read_records
+from pytest_llmcontract.spec.shapes import RegistryShape
+from pytest_llmcontract.support.files import read_text
+from pytest_llmcontract.support.text import unknown
+from pytest_llmcontract.values import Json, Place
+
+
+@dataclass(frozen=True)
+class Registry:
+    at: Steps
+    rows: Mapping[str, tuple[str, ...]]
+    """Each ID, with its cells for the places in `ground`."""
+    ground: tuple[Steps, ...]
+    name: str
+
+    def ids_in(self, value: Json) -> Iterator[tuple[Steps, str]]:
+        for place, found in pointer.find(value, self.at):
+            if found is not None:
+                whole = isinstance(found, float) and found.is_integer()
+                yield place, str(int(found)) if whole else jsontext.spelling(found)
+
+    def grounding(self, place: Steps, identifier: str) -> Iterator[tuple[Steps, str]]:
+        """What this ID's row says should stand at each `ground` place. A `*` is the item that holds the ID."""
+        for steps, cell in zip(self.ground, self.rows[identifier], strict=True):
+            same_item = [n < len(place) and steps[: n + 1] == self.at[: n + 1] for n in range(len(steps))]
+            yield tuple(place[n] if same_item[n] else step for n, step in enumerate(steps)), cell
+
+    def restrict(self, node: Schema, extra: list[Json]) -> Schema:
+        """The field's schema, taking only the IDs and `extra`."""
+        types = schemas.types([node])
+        if types == {"null"} or (not types and node.keys() & set(schemas.BRANCHES)):
+            return node
+        ids: list[Json] = list(self.rows)
+        if types and "string" not in types:
+            ids = [jsontext.loads(text) for text in ids if spellings.is_canonical(text, "number")]
+        if (listed := schemas.members(node)) is not None:
+            ids = [member for member in listed if jsontext.spelling(member) in self.rows]
+        more = [value for value in [*extra, *[None] * ("null" in types)] if value not in ids]
+        return {keyword: value for keyword, value in node.items() if keyword != "const"} | {"enum": ids + more}
+
+
+def read_registry(at: Steps, ground: tuple[Steps, ...], shape: RegistryShape, node: Node) -> Registry:
+    path = node["file"].file(shape.file)
+    columns = [shape.column, *shape.ground.values()]
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        grid = read_grid(path, lambda name: fold(name) == fold(shape.column), f'the column "{shape.column}"')
+        records = [(line, dict(zip(grid.header, cells, strict=False))) for line, cells in grid.rows]
+    elif path.suffix.lower() == ".txt":
+        lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+        records = [(line, {shape.column: text}) for line, text in lines if text]
+    else:
+        nodes = ((record.place.line or 1, record.value) for record in read_records(path))
+        records = [(line, value if isinstance(value, dict) else {shape.column: value}) for line, value in nodes]
+    if not records:
+        raise Place(path).error("the registry has no IDs")
+    present = {fold(name): name for _, record in records[:100] for name in record}
+    for column in columns:
+        if fold(column) not in present:
+            raise node.error(f"{shape.file}: " + unknown("column", column, present.values()))
+    names = [present[fold(column)] for column in columns]
+    rows: dict[str, tuple[str, ...]] = {}
+    for line, record in records:
+        identifier, *cells = (
+            "" if record.get(name) is None else str(jsontext.spelling(record[name])) for name in names
+        )
+        if not identifier:
+            raise Place(path, line).error(f'the row has no "{shape.column}"')
+        if rows.setdefault(identifier, tuple(cells)) != tuple(cells):
+            raise Place(path, line).error(f'the ID "{identifier}" is here a second time, with other values')
+    return Registry(at, rows, ground, path.name)
