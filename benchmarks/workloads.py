@@ -1,0 +1,119 @@
+"""The benchmark's suites. Each has 128 cases, and a gate that only measures."""
+
+import csv
+import json
+import os
+import random
+from pathlib import Path
+
+CASES = 128
+ROOT = Path(__file__).parents[1]
+
+
+def _closed(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _suite(contract, inputs, arms, max_tokens):
+    cases = [{"id": f"c{n}", "input": values, "ungraded": True} for n, values in enumerate(inputs)]
+    decoding, gates = {"max_tokens": max_tokens}, {"valid": {"metric": "validity"}}
+    return {"contract": contract, "decoding": decoding, "arms": arms, "cases": cases, "gates": gates}
+
+
+def tickets(folder):
+    """Short JSON after a long shared prefix."""
+    with (ROOT / "suites" / "triage.csv").open(encoding="utf-8") as file:
+        texts = [row["ticket"] for row in csv.DictReader(file)]
+    openings = ["Dear support team, good morning.", "Hi, I hope that somebody can help."]
+    examples = [
+        ("I paid too much for order 1502, please fix it today.", "billing", True, "1502", "Overpaid for an order"),
+        ("The screen goes black when I press save.", "technical", False, None, "Black screen on saving"),
+        ("Order 28460 is a week late, and I need it now.", "shipping", True, "28460", "Delivery is a week late"),
+    ]
+    schema = _closed(
+        category={"enum": ["billing", "shipping", "technical", "account"]},
+        urgent={"type": "boolean"},
+        order={"type": ["string", "null"]},
+        summary={"type": "string"},
+    )
+    prompt = {
+        "system": "You triage support tickets. Reply with JSON that meets this schema: {{ schema }}",
+        "examples": [
+            {"input": {"ticket": text}, "output": dict(zip(schema["properties"], output, strict=True))}
+            for text, *output in examples
+        ],
+        "user": "Ticket: {{ ticket }}",
+    }
+    inputs = [{"ticket": f"{opening} {text}"} for text in texts for opening in openings][:CASES]
+    return _suite({"prompt": prompt, "output": {"schema": schema}}, inputs, ["constrained", "free"], 64)
+
+
+def gsm8k(folder):
+    """Long reasoning after a short prefix."""
+    lines = (Path(os.environ["LLMCONTRACT_DATA"]) / "gsm8k" / "test.jsonl").read_text("utf-8").splitlines()
+    example = {
+        "input": {"question": "Ana has 3 boxes of 4 pens and gives away 5 pens. How many pens are left?"},
+        "output": {"reasoning": "She has 3 * 4 = 12 pens. After giving away 5, she has 12 - 5 = 7.", "answer": 7},
+    }
+    prompt = {"system": "Solve the problem step by step. Reply in JSON.", "examples": [example], "user": "{{ question }}"}
+    contract = {"prompt": prompt, "output": {"schema": _closed(reasoning={"type": "string"}, answer={"type": "integer"})}}
+    inputs = [{"question": json.loads(line)["question"]} for line in lines[:CASES]]
+    return _suite(contract, inputs, ["constrained", "free"], 192)
+
+
+def registry(folder):
+    """A registry of 1,000 IDs, with five arms."""
+    chance = random.Random(0)
+    ids = [f"{kind}-{number}" for kind in ("BLT", "NUT", "WSH", "PIN") for number in chance.sample(range(1000, 9999), 250)]
+    (folder / "parts.txt").write_text("\n".join(ids))
+    example = {"input": {"request": f"Send me ten of part {ids[0]}."}, "output": {"part": ids[0]}}
+    system = "Reply in JSON with the catalogue number of the part that the customer wants."
+    contract = {
+        "prompt": {"system": system, "examples": [example], "user": "{{ request }}"},
+        "output": {"schema": _closed(part={"type": "string"})},
+        "registries": {"/part": {"file": "parts.txt"}},
+        "abstain": {"at": "/part", "value": "NONE"},
+    }
+    offered = {"system": f"{system} If there is no such part, the number is NONE."}
+    arms = {
+        "registry": {"offer_abstain": False},
+        "registry-none": {"prompt": offered},
+        "free": {"mode": "free"},
+        "free-none": {"mode": "free", "prompt": offered},
+        "retry": {"mode": "retry", "attempts": 2},
+    }
+    wanted = [chance.choice(ids) if n % 2 else f"BLT-{n}" for n in range(CASES)]
+    return _suite(contract, [{"request": f"We need {n + 2} more of {part} by Friday."} for n, part in enumerate(wanted)], arms, 24)
+
+
+_FIELDS = {
+    "name": ("string", ["Ada", "Bruno", "Chen", "Dara"]),
+    "city": ("string", ["Lima", "Oslo", "Accra", "Hanoi"]),
+    "colour": ("string", ["red", "green", "amber"]),
+    "team": ("string", ["sales", "design", "legal"]),
+    "fruit": ("string", ["mango", "plum", "fig"]),
+    "age": ("integer", [23, 41, 67]),
+    "floor": ("integer", [2, 9, 14]),
+    "seats": ("integer", [1, 4, 6]),
+    "price": ("number", [4.5, 19.99]),
+    "active": ("boolean", ["true", "false"]),
+}
+
+
+def record_schema(values):
+    return {"schema": _closed(**{name: {"type": _FIELDS[name][0]} for name in values["fields"]})}
+
+
+def schemas(folder):
+    """A different schema for each case."""
+    chance, inputs = random.Random(0), {}
+    while len(inputs) < CASES:
+        fields = chance.sample(sorted(_FIELDS), 4)
+        text = " ".join(f"The {name} is {chance.choice(_FIELDS[name][1])}." for name in sorted(fields))
+        inputs[tuple(fields)] = {"fields": fields, "text": text}
+    prompt = {"system": "Fill in the record. Reply with JSON only.", "user": "Schema: {{ schema }}\nText: {{ text }}"}
+    contract = {"prompt": prompt, "output": {"per_case": f"{__file__}:record_schema"}}
+    return _suite(contract, inputs.values(), ["constrained", "free"], 48)
+
+
+WORKLOADS = {workload.__name__: workload for workload in (tickets, gsm8k, registry, schemas)}
