@@ -33,14 +33,19 @@ RACES = {
     "tickets-q8": ("tickets", ":Q8_0", False, "llama.cpp", ["server"]),
     "tickets-one-arm": ("tickets", "", True, "llama.cpp", ["server"]),
     "tickets-transformers": ("tickets", "", False, "transformers", ["generate 16", "generate 32", "generate 64"]),
-    **{name: (name, "", False, "llama.cpp", ["server", "loop", "generate 32"]) for name in ("gsm8k", "registry", "schemas")},
+    **{
+        name: (name, "", False, "llama.cpp", ["server", "loop", "generate 32"])
+        for name in ("gsm8k", "registry", "schemas")
+    },
 }
 
 
 def timed(command, folder, limit=None):
     """Seconds and output, or None for a command that was stopped at the limit."""
     started = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         try:
             output, errors = process.communicate(timeout=limit)
         except subprocess.TimeoutExpired:
@@ -86,13 +91,18 @@ def race(name, folder, patience, only_peers):
     (folder / "bench.suite.yaml").write_text(json.dumps(suite | {"arms": ["constrained"]} if one_arm else suite))
     seconds, _ = timed([sys.executable, "-m", "pytest", "--llm-contract", "-q"], folder)
     pairs = exchanges(folder / "bench.suite.yaml")
-    requests = [{"messages": r.messages, "max_tokens": r.max_tokens, "schema": r.constraint and r.constraint.value} for r, _ in pairs]
+    requests = [
+        {"messages": r.messages, "max_tokens": r.max_tokens, "schema": r.constraint and r.constraint.value}
+        for r, _ in pairs
+    ]
     (folder / "requests.json").write_text(json.dumps(requests))
 
     def run_peer(peer, *more, limit=None):
         weights = source.path if peer == "generate" else gguf_path(source)
         script = Path(__file__).with_name("peers.py").absolute()
-        return timed([sys.executable, script, peer, weights, "requests.json", str(machine.cores()), *more], folder, limit)
+        return timed(
+            [sys.executable, script, peer, weights, "requests.json", str(machine.cores()), *more], folder, limit
+        )
 
     tokens, rate = distinct_tokens(source.path, pairs), int(run_peer("prompt_rate")[1])
     generated = sum(reply.tokens for _, reply in pairs)
@@ -112,7 +122,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--peers", nargs="*", help="only these, such as: server 'generate 32'")
-    parser.add_argument("--patience", type=float, default=10, help="but for tickets, stop a peer at this many times our time")
+    parser.add_argument(
+        "--patience", type=float, default=10, help="but for tickets, stop a peer at this many times our time"
+    )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{machine.processor()}, {machine.cores()} cores, {MODEL}")

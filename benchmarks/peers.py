@@ -18,7 +18,12 @@ def server(weights, requests, threads):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = {"--model": weights, "--port": port, "--threads": threads, "--parallel": SLOTS, "--ctx-size": SLOTS * 768}
-    command = [os.environ["LLAMA_SERVER"], "--host", "127.0.0.1", *(str(part) for pair in options.items() for part in pair)]
+    command = [
+        os.environ["LLAMA_SERVER"],
+        "--host",
+        "127.0.0.1",
+        *(str(part) for pair in options.items() for part in pair),
+    ]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600)
 
@@ -31,7 +36,10 @@ def server(weights, requests, threads):
     def ask(request):
         body = {"messages": request["messages"], "max_tokens": request["max_tokens"], "temperature": 0}
         if request["schema"]:
-            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "output", "schema": request["schema"]}}
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "output", "schema": request["schema"]},
+            }
         return client.post("/v1/chat/completions", json=body).raise_for_status().json()["usage"]["completion_tokens"]
 
     try:
@@ -68,16 +76,26 @@ def generate(weights, requests, threads, batch):
     torch.set_num_threads(threads)
     tokenizer = transformers.AutoTokenizer.from_pretrained(weights, padding_side="left")
     model = transformers.AutoModelForCausalLM.from_pretrained(weights, dtype="auto")
-    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=model.config.vocab_size))
+    compiler = xgrammar.GrammarCompiler(
+        xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=model.config.vocab_size)
+    )
     tokens = 0
     for constrained in (True, False):
         group = [request for request in requests if bool(request["schema"]) == constrained]
         for chunk in (group[first : first + batch] for first in range(0, len(group), batch)):
             chats = [request["messages"] for request in chunk]
-            prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
-            grammars = [compiler.compile_json_schema(json.dumps(r["schema"]), any_whitespace=False) for r in chunk if constrained]
+            prompts = tokenizer.apply_chat_template(
+                chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+            )
+            grammars = [
+                compiler.compile_json_schema(json.dumps(r["schema"]), any_whitespace=False)
+                for r in chunk
+                if constrained
+            ]
             processors = [LogitsProcessor(grammars)] if constrained else []
-            output = model.generate(**prompts, max_new_tokens=chunk[0]["max_tokens"], do_sample=False, logits_processor=processors)
+            output = model.generate(
+                **prompts, max_new_tokens=chunk[0]["max_tokens"], do_sample=False, logits_processor=processors
+            )
             tokens += int((output[:, prompts["input_ids"].shape[1] :] != tokenizer.pad_token_id).sum())
     return tokens
 

@@ -55,8 +55,15 @@ def gsm8k(folder):
         "input": {"question": "Ana has 3 boxes of 4 pens and gives away 5 pens. How many pens are left?"},
         "output": {"reasoning": "She has 3 * 4 = 12 pens. After giving away 5, she has 12 - 5 = 7.", "answer": 7},
     }
-    prompt = {"system": "Solve the problem step by step. Reply in JSON.", "examples": [example], "user": "{{ question }}"}
-    contract = {"prompt": prompt, "output": {"schema": _closed(reasoning={"type": "string"}, answer={"type": "integer"})}}
+    prompt = {
+        "system": "Solve the problem step by step. Reply in JSON.",
+        "examples": [example],
+        "user": "{{ question }}",
+    }
+    contract = {
+        "prompt": prompt,
+        "output": {"schema": _closed(reasoning={"type": "string"}, answer={"type": "integer"})},
+    }
     inputs = [{"question": json.loads(line)["question"]} for line in lines[:CASES]]
     return _suite(contract, inputs, ["constrained", "free"], 192)
 
@@ -64,7 +71,9 @@ def gsm8k(folder):
 def registry(folder):
     """A registry of 1,000 IDs, with five arms."""
     chance = random.Random(0)
-    ids = [f"{kind}-{number}" for kind in ("BLT", "NUT", "WSH", "PIN") for number in chance.sample(range(1000, 9999), 250)]
+    ids = [
+        f"{kind}-{number}" for kind in ("BLT", "NUT", "WSH", "PIN") for number in chance.sample(range(1000, 9999), 250)
+    ]
     (folder / "parts.txt").write_text("\n".join(ids))
     example = {"input": {"request": f"Send me ten of part {ids[0]}."}, "output": {"part": ids[0]}}
     system = "Reply in JSON with the catalogue number of the part that the customer wants."
@@ -83,7 +92,9 @@ def registry(folder):
         "retry": {"mode": "retry", "attempts": 2},
     }
     wanted = [chance.choice(ids) if n % 2 else f"BLT-{n}" for n in range(CASES)]
-    return _suite(contract, [{"request": f"We need {n + 2} more of {part} by Friday."} for n, part in enumerate(wanted)], arms, 24)
+    return _suite(
+        contract, [{"request": f"We need {n + 2} more of {part} by Friday."} for n, part in enumerate(wanted)], arms, 24
+    )
 
 
 _FIELDS = {

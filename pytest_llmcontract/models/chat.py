@@ -19,6 +19,7 @@ TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
 
 # A Unicode noncharacter. Put inside a special token's spelling, it marks that spelling as text.
 _QUOTE = "\ufdd0"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Chat:
         self._keeps_system = self._probe_system()
 
     def encode(self, messages: Sequence[Message]) -> Prompt:
+        if any(_SURROGATE.search(message["content"]) for message in messages):
+            raise UserError("the prompt holds half of a surrogate pair, which is no character")
         note = None
         if not self._keeps_system and len(messages) > 1 and messages[0]["role"] == "system":
             merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"

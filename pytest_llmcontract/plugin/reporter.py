@@ -48,9 +48,13 @@ class Reporter:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when not in ("setup", "call", "teardown"):
             self._problems[f"a worker process died in {report.nodeid}"] = None
-        elif hasattr(report, "llm_item") and (report.failed or (report.when == "call" and _has_result(report))):
+        elif hasattr(report, "llm_item"):
             suite, name = report.llm_item
-            self._outcomes.setdefault(suite, {})[name] = report.longreprtext if report.failed else None
+            if report.skipped and name.startswith("gate["):
+                # Misses were xfailed on the promise that this gate would count them.
+                self._problems[f"{report.nodeid} was skipped or xfailed. To leave a gate out, deselect it."] = None
+            elif report.failed or (report.when == "call" and _has_result(report)):
+                self._outcomes.setdefault(suite, {})[name] = report.longreprtext if report.failed else None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         services = self._services()

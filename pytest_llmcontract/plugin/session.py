@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +54,7 @@ class Session:
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         # pytest does not capture at this moment, so this copy leads to the real terminal.
-        self._progress = Progress(self._cleanup.enter_context(os.fdopen(os.dup(2), "w", errors="replace")))  # noqa: SIM115
+        self._progress = Progress(self._cleanup.enter_context(os.fdopen(os.dup(2), "w", errors="replace")))
 
     @cached_property
     def _shared_folder(self) -> Path | None:
@@ -137,7 +137,7 @@ class Session:
                 wanted.setdefault(item.sitting, set()).update(item.outputs())
             elif pick := _pick_of(item):
                 wanted.setdefault(pick.sitting, set()).add((pick.case.id, pick.arm))
-            if isinstance(item, items.GateItem) and not any(map(item.get_closest_marker, ("skip", "skipif", "xfail"))):
+            if isinstance(item, items.GateItem):
                 item.sitting.selected_gates.append(item.gate)
         gpus = min(cuda_devices(), self._worker["workercount"]) if self._worker else 1
         for sitting, outputs in wanted.items():

@@ -1,7 +1,6 @@
 """Gathers a suite's cases from inline entries, files and code."""
 
 import hashlib
-import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -12,17 +11,13 @@ from pytest_llmcontract.spec.cells import yes_or_no
 from pytest_llmcontract.spec.contract import Contract
 from pytest_llmcontract.spec.documents import Node
 from pytest_llmcontract.spec.grids import TABLE_SUFFIXES, fold
-from pytest_llmcontract.spec.outputs import code_at
-from pytest_llmcontract.spec.records import read_records
+from pytest_llmcontract.spec.records import generated_records, names_code, read_records
 from pytest_llmcontract.spec.shapes import CaseFileShape, CaseShape, read_shape
 from pytest_llmcontract.spec.tables import table_cases
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.support.usercode import guarded
-from pytest_llmcontract.values import Case, Json, Place, Role, UserError
+from pytest_llmcontract.values import Case, Json, Place, Role
 
 MAX_CASES = 200_000
-_CODE = re.compile(r".+:[A-Za-z_]\w*")
-_GENERATOR_SECONDS = 600
 
 
 def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
@@ -46,8 +41,8 @@ def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[C
 
 
 def _records(entry: Node, contract: Contract, inputs: frozenset[str]) -> Iterator[Node]:
-    if isinstance(entry.value, str) and _CODE.fullmatch(entry.value):
-        yield from _generated(entry)
+    if isinstance(entry.value, str) and names_code(entry.value):
+        yield from generated_records(entry, MAX_CASES + 1)
     elif isinstance(entry.value, str) or (isinstance(entry.value, dict) and "file" in entry.value):
         settings = CaseFileShape(file=entry.value) if isinstance(entry.value, str) else read_shape(CaseFileShape, entry)
         path = entry.file(settings.file)
@@ -57,17 +52,6 @@ def _records(entry: Node, contract: Contract, inputs: frozenset[str]) -> Iterato
             yield from (_renamed(record, settings) for record in read_records(path))
     else:
         yield entry
-
-
-def _generated(entry: Node) -> Iterator[Node]:
-    code = code_at(entry)
-    try:
-        with guarded(code.reference, _GENERATOR_SECONDS):
-            made = code.target() if callable(code.target) else code.target
-            records = [jsontext.from_python(record) for record in itertools.islice(made, MAX_CASES + 1)]
-    except UserError as error:
-        raise entry.error(str(error)) from None
-    return (Node(record, entry.place) for record in records)
 
 
 def _renamed(record: Node, settings: CaseFileShape) -> Node:

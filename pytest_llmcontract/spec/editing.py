@@ -19,10 +19,10 @@ def with_key(path: Path, key: str, value: str) -> str:
     """The file's text, with a key added at the top level."""
     text = read_text(path)
     root: Any = yaml.compose(text)
-    spelt = value if re.fullmatch(r"[A-Za-z][\w.-]*", value) else _flow(value)
+    spelt = value if re.fullmatch(r"[A-Za-z][\w.-]*", value) else as_flow(value)
     first = root.value[0][0].start_mark
     if root.flow_style:
-        edited = f"{text[: first.index]}{_flow(key)}: {_flow(value)}, {text[first.index :]}"
+        edited = f"{text[: first.index]}{as_flow(key)}: {as_flow(value)}, {text[first.index :]}"
     else:
         edited = _insert_line(text, _end_of(root), f"{' ' * first.column}{key}: {spelt}")
     return _checked(path, edited, parse_yaml(text, path).value | {key: value})
@@ -34,7 +34,7 @@ def with_case(path: Path, case: Json) -> str:
     before = parse_yaml(text, path).value
     root: Any = yaml.compose(text)
     key, cases = next(pair for pair in root.value if pair[0].value == "cases")
-    start, end, entry = cases.start_mark.index, _end_of(cases), _flow(case)
+    start, end, entry = cases.start_mark.index, _end_of(cases), as_flow(case)
     if isinstance(cases, yaml.SequenceNode) and not cases.flow_style:
         dash = text.rindex("-", 0, cases.value[0].start_mark.index) if cases.value else start
         column = min(dash - text.rfind("\n", 0, dash) - 1, cases.start_mark.column)
@@ -56,7 +56,7 @@ def with_case(path: Path, case: Json) -> str:
     return _checked(path, edited, before | {"cases": [*listed, case]})
 
 
-def _flow(value: Json) -> str:
+def as_flow(value: Json) -> str:
     return _NOT_FOR_YAML.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\x7f"), jsontext.dumps(value))
 
 

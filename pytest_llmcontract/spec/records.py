@@ -1,15 +1,35 @@
-"""Reads the list of records in a YAML, JSON or JSONL file, each with its line."""
+"""Reads the list of records in a YAML, JSON or JSONL file, each with its line, or gets it from code."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_llmcontract.forms import jsontext
 from pytest_llmcontract.spec.documents import Node, parse_json, read_document
+from pytest_llmcontract.spec.outputs import code_at
 from pytest_llmcontract.support.files import read_text
-from pytest_llmcontract.values import Place
+from pytest_llmcontract.support.usercode import guarded
+from pytest_llmcontract.values import Place, UserError
 
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_GENERATOR_SECONDS = 600
+
+
+def names_code(text: str) -> bool:
+    return re.fullmatch(r".+:[A-Za-z_]\w*", text) is not None
+
+
+def generated_records(entry: Node, limit: int) -> list[Node]:
+    """`entry` names an iterable, or a function that returns one."""
+    code = code_at(entry)
+    try:
+        with guarded(code.reference, _GENERATOR_SECONDS):
+            made = code.target() if callable(code.target) else code.target
+            return [Node(jsontext.from_python(record), entry.place) for record in itertools.islice(made, limit)]
+    except UserError as error:
+        raise entry.error(str(error)) from None
 
 
 def read_records(path: Path) -> Iterator[Node]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from pytest_llmcontract.forms import jsontext, pointer, schemas
 from pytest_llmcontract.forms.pointer import Steps
@@ -9,11 +10,13 @@ from pytest_llmcontract.forms.schemas import Schema
 from pytest_llmcontract.spec import spellings
 from pytest_llmcontract.spec.documents import Node
 from pytest_llmcontract.spec.grids import TABLE_SUFFIXES, fold, read_grid
-from pytest_llmcontract.spec.records import read_records
+from pytest_llmcontract.spec.records import generated_records, names_code, read_records
 from pytest_llmcontract.spec.shapes import RegistryShape
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Json, Place
+
+MAX_IDS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -51,31 +54,36 @@ class Registry:
 
 
 def read_registry(at: Steps, ground: tuple[Steps, ...], shape: RegistryShape, node: Node) -> Registry:
-    path = node["file"].file(shape.file)
-    columns = [shape.column, *shape.ground.values()]
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        grid = read_grid(path, lambda name: fold(name) == fold(shape.column), f'the column "{shape.column}"')
-        records = [(line, dict(zip(grid.header, cells, strict=False))) for line, cells in grid.rows]
-    elif path.suffix.lower() == ".txt":
-        lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
-        records = [(line, {shape.column: text}) for line, text in lines if text]
-    else:
-        nodes = ((record.place.line or 1, record.value) for record in read_records(path))
-        records = [(line, value if isinstance(value, dict) else {shape.column: value}) for line, value in nodes]
-    if not records:
-        raise Place(path).error("the registry has no IDs")
+    records = _records(node["file"], shape.column)
+    if not 0 < len(records) <= MAX_IDS:
+        raise node.error(f"{shape.file}: a registry holds between 1 and {MAX_IDS:,} IDs")
     present = {fold(name): name for _, record in records[:100] for name in record}
+    columns = [shape.column, *shape.ground.values()]
     for column in columns:
         if fold(column) not in present:
             raise node.error(f"{shape.file}: " + unknown("column", column, present.values()))
     names = [present[fold(column)] for column in columns]
     rows: dict[str, tuple[str, ...]] = {}
-    for line, record in records:
+    for place, record in records:
         identifier, *cells = (
             "" if record.get(name) is None else str(jsontext.spelling(record[name])) for name in names
         )
         if not identifier:
-            raise Place(path, line).error(f'the row has no "{shape.column}"')
+            raise place.error(f'the row has no "{shape.column}"')
         if rows.setdefault(identifier, tuple(cells)) != tuple(cells):
-            raise Place(path, line).error(f'the ID "{identifier}" is here a second time, with other values')
-    return Registry(at, rows, ground, path.name)
+            raise place.error(f'the ID "{identifier}" is here a second time, with other values')
+    return Registry(at, rows, ground, PurePath(shape.file).name)
+
+
+def _records(source: Node, column: str) -> list[tuple[Place, dict[str, Json]]]:
+    if names_code(source.value):
+        found = generated_records(source, MAX_IDS + 1)
+    elif (path := source.file(source.value)).suffix.lower() in TABLE_SUFFIXES:
+        grid = read_grid(path, lambda name: fold(name) == fold(column), f'the column "{column}"')
+        return [(Place(path, line), dict(zip(grid.header, cells, strict=False))) for line, cells in grid.rows]
+    elif path.suffix.lower() == ".txt":
+        lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+        found = [Node(text, Place(path, line)) for line, text in lines if text]
+    else:
+        found = list(read_records(path))
+    return [(each.place, each.value if isinstance(each.value, dict) else {column: each.value}) for each in found]

@@ -1,0 +1,85 @@
+"""Times all that is not a model: start-up, cached runs, large suites, large registries and the report."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract.decoding.engines import load_engine
+from pytest_llmcontract.models.resolve import resolve
+from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
+from pytest_llmcontract.support.progress import Progress
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTEST = [sys.executable, "-m", "pytest", "--llm-contract", "-q"]
+COMMAND = str(Path(sys.executable).with_name("llmcontract"))
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+def show(title, command):
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    print(f"{title}: {time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
+
+
+def write_suite(count, model, **more):
+    Path("cases.csv").write_text("id,n,expect.n\n" + "".join(f"c{n},{n},{n}\n" for n in range(count)))
+    Path("app.py").write_text("def reply(request):\n    return '{\"n\": %s}' % request.input['n'].replace('7', '1')")
+    contract = {"prompt": {"user": "{{ n }}"}, "output": {"schema": SCHEMA}}
+    suite = {"contract": contract, "model": model, "cases": ["cases.csv"], "gates": {"right": {"metric": "accuracy"}}}
+    Path("s.suite.yaml").write_text(json.dumps(suite | more))
+
+
+def start_up():
+    script = "import pytest, time; t = time.perf_counter(); import pytest_llmcontract.plugin.hooks; print(time.perf_counter() - t)"
+    seconds = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
+    print(f"importing the plugin: {1000 * statistics.median(seconds):.1f} ms")
+
+
+def registry():
+    engine = load_engine("llguidance", checkpoint_tokenizer(resolve(Model(MODEL), Progress()).path).vocabulary)
+    constraint = Constraint("schema", json.dumps({"enum": [f"52.{n % 300}-{n}" for n in range(50_000)]}))
+    started = time.perf_counter()
+    engine.compile(constraint).start().allowed()
+    print(f"compiling 50,000 IDs, with the first mask: {time.perf_counter() - started:.2f} s")
+
+
+def report():
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        started = time.perf_counter()
+        page.goto(Path("llm-results/report.html").absolute().as_uri())
+        page.wait_for_selector(".gate svg")
+        print(f"opening its report: {time.perf_counter() - started:.2f} s")
+
+
+def main():
+    start_up()
+    for count in (100, 1_000, 20_000, 10_000):
+        write_suite(count, "python:app.py:reply")
+        show(f"{count:,} cases, python model", PYTEST)
+    report()
+    show("verifying it", [COMMAND, "verify", "llm-results"])
+    show("registering it", [COMMAND, "register", "s.suite.yaml"])
+    show("adding a case to it", [COMMAND, "add", "s.suite.yaml", "--input", '{"n": "1"}', "--expect", '{"n": 1}'])
+    Path("s.lock.json").unlink()
+    write_suite(1_000, MODEL, decoding={"max_tokens": 2})
+    subprocess.run(PYTEST, capture_output=True, check=True)
+    show("1,000 cases, local model, cached", PYTEST)
+    registry()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main()

@@ -1,0 +1,123 @@
+"""How often a candidate that is exactly at its threshold passes. Run this file as a script for the table."""
+
+import itertools
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pytest_llmcontract import Result
+from pytest_llmcontract.gates import bounds, intervals, metrics, verdicts
+from pytest_llmcontract.spec.shapes import GateShape
+
+RATES = [n / 10 for n in range(1, 10)]
+MARGINS = [-0.02, -0.05]
+SIZES = [50, 200]
+SAMPLES = [1, 5]
+CORRELATIONS = [0.5, 0.9]
+DRAWS = 10_000
+
+
+def passes(estimate, **bound):
+    return bounds.holds(GateShape(metric="accuracy", confidence=0.95, **bound), estimate)
+
+
+def totals(n, rate, samples, correlation):
+    """The exact distribution of right samples over n cases. Each case has its own chance, drawn from a beta."""
+    spread = 1 / correlation - 1
+    one = stats.betabinom.pmf(range(samples + 1), samples, rate * spread, (1 - rate) * spread)
+    chances = np.ones(1)
+    for _ in range(n):
+        chances = np.convolve(chances, one)
+    return [(Fraction(count, samples), chance) for count, chance in enumerate(chances) if chance > 1e-7]
+
+
+def correlations(samples):
+    return CORRELATIONS[: 1 if samples == 1 else None]
+
+
+def worst_rate(n, samples):
+    return max(
+        sum(chance for count, chance in totals(n, rate, samples, rho) if passes(metrics.rate(count, n), **{side: rate}))
+        for rate, rho, side in itertools.product(RATES, correlations(samples), ("min", "max"))
+    )
+
+
+def worst_discrimination(n, samples):
+    @cache
+    def low(abstained, should, answered):
+        return metrics.discrimination(abstained / samples, should, answered / samples, n - should).interval()[0]
+
+    worst, random = 0, np.random.default_rng(0)
+    for recall, answering, should, rho in itertools.product(
+        RATES[::2], RATES[::2], (n // 2, n // 4), correlations(samples)
+    ):
+        sides = []
+        for size, rate in ((should, recall), (n - should, answering)):
+            counts, chances = zip(*totals(size, rate, samples, rho), strict=True)
+            sides.append([(count * samples, chance) for count, chance in zip(counts, chances, strict=True)])
+        if samples > 1:
+            drawn = [random.choice([int(c) for c, _ in side], DRAWS, p=_normal([p for _, p in side])) for side in sides]
+            pairs = [((Fraction(int(a)), Fraction(int(b))), 1 / DRAWS) for a, b in zip(*drawn, strict=True)]
+        else:
+            pairs = [((a, b), p * q) for (a, p), (b, q) in itertools.product(*sides)]
+        worst = max(worst, sum(chance for (a, b), chance in pairs if low(a, should, b) >= recall + answering - 1))
+    return worst
+
+
+def _normal(weights):
+    return np.array(weights) / sum(weights)
+
+
+def worst_paired(n, samples):
+    """The candidate's rate is the control's plus the margin. `kept` of the cases behave alike in both."""
+
+    @cache
+    def low(gained, lost):
+        return intervals.tango(gained / samples, lost / samples, n)[0]
+
+    worst, random = 0, np.random.default_rng(0)
+    for rate, margin, kept in itertools.product(RATES, MARGINS, (0, 0.5, 0.9, 1)):
+        gain = (1 - kept) * (rate + margin) * (1 - rate)
+        shares = [gain, gain - margin, 1 - 2 * gain + margin]
+        if samples == 1:
+            counts = [(g, lost, n - g - lost) for g in range(n // 2) for lost in range(n // 2)]
+            outcomes = [
+                (c[:2], p) for c, p in zip(counts, stats.multinomial.pmf(counts, n, shares), strict=True) if p > 1e-7
+            ]
+        else:
+            # A case's samples share its own chances of a gain and a loss, so they correlate at 0.9.
+            own = random.gamma(np.array(shares) / 9, size=(DRAWS // 5, n, 3)) + 1e-300 * np.array(shares)
+            drawn = random.multinomial(samples, own / own.sum(-1, keepdims=True))
+            change = drawn[..., 0] - drawn[..., 1]
+            outcomes = [(pair, 5 / DRAWS) for pair in zip(change.clip(0).sum(1), (-change).clip(0).sum(1), strict=True)]
+        worst = max(worst, sum(chance for pair, chance in outcomes if low(*map(int, pair)) >= margin))
+    return worst
+
+
+@pytest.mark.parametrize("samples", SAMPLES)
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("worst", [worst_rate, worst_discrimination, worst_paired])
+def test_a_candidate_at_the_threshold_seldom_passes(worst, n, samples):
+    assert 0.005 < worst(n, samples) <= 0.04
+
+
+@pytest.mark.parametrize("name", [name for name, metric in metrics.METRICS.items() if metric.kind == "rate"])
+def test_every_rate_gets_wilsons_interval_over_its_own_cases(name):
+    kinds = [("correct", False), ("wrong", True), ("truncated", False), ("invalid", True), ("wrong", False)]
+    results = [
+        Result(f"c{n}", "a", sample, "", outcome, abstained=flag, grounded=flag, should_abstain=n % 2 == 0)
+        for n, (outcome, flag) in enumerate(kinds * 6)
+        for sample in range(5)
+    ]
+    verdict = verdicts.decide(GateShape(metric=name, label="x"), results)
+    reference = stats.binomtest(round(verdict.value * verdict.n), verdict.n).proportion_ci(method="wilson")
+    assert verdict.n <= 30
+    assert (verdict.low, verdict.high) == pytest.approx(tuple(reference))
+
+
+if __name__ == "__main__":
+    for each in (worst_rate, worst_discrimination, worst_paired):
+        print(each.__name__, *(f"| {each(n, samples):.1%}" for samples in SAMPLES for n in SIZES))

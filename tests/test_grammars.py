@@ -1,0 +1,150 @@
+"""The engines against the independent judges."""
+
+import itertools
+import json
+import random
+import re
+from contextlib import closing
+
+import pytest
+from projects import closed
+
+from pytest_llmcontract import Constraint
+from pytest_llmcontract.decoding.engines import load_engine
+from pytest_llmcontract.decoding.inspector import Inspector
+from pytest_llmcontract.forms import gbnf
+from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
+from pytest_llmcontract.spec.outputs import Output
+
+ENGINES = ["llguidance", "xgrammar"]
+TEXTS = ["".join(letters) for length in range(6) for letters in itertools.product("abé", repeat=length)]
+
+
+@pytest.fixture(scope="module")
+def inspector():
+    with closing(Inspector()) as each:
+        yield each
+
+
+def accepted(inspector, engine, constraint, texts):
+    inspection = inspector.inspect(engine, constraint, texts)
+    assert inspection.refusal is None
+    return [text for text in texts if text not in inspection.blocked]
+
+
+def random_grammar(chance):
+    def item(depth, rule):
+        atoms = ['"a"', '"b"', '"ab"', '"é"', '""', "[ab]", "[^a]", "[a-z]", ".", *["one", "two"][rule:]]
+        atom = f"({choice(depth + 1, rule)})" if depth < 2 and chance.random() < 0.2 else chance.choice(atoms)
+        return atom + chance.choice(["", "", "", "", "*", "+", "?", "{2}", "{1,2}", "{2,}"])
+
+    def choice(depth, rule):
+        return " | ".join(
+            " ".join(item(depth, rule) for _ in range(chance.randint(1, 3))) for _ in range(chance.randint(1, 2))
+        )
+
+    recursion = chance.choice(["", ' | "a" root "b"', ' | "b" root'])
+    return f"root ::= {choice(0, 0)}{recursion}\none ::= {choice(1, 1)}\ntwo ::= {choice(1, 2)}"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_both_engines_take_just_what_the_parser_takes(inspector, seed):
+    source = random_grammar(random.Random(seed))
+    texts = TEXTS[:40] + random.Random(seed).sample(TEXTS[40:], 40)
+    parser = Output("grammar", source)
+    valid = [text for text in texts if parser.problem(text) is None]
+    for engine in ENGINES:
+        assert accepted(inspector, engine, Constraint("grammar", source), texts) == valid, (engine, source)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("constraint", "good", "bad"),
+    [
+        (Constraint("grammar", 'root ::= word "s"\nword ::= [a-z]+'), ["cats", "ss"], ["cat", "s"]),
+        (Constraint("grammar", 'root ::= word "s" | "(" root ")"\nword ::= [a-z]+'), ["(cats)"], ["(cat)"]),
+        (Constraint("grammar", r'root ::= [\]\-^/\\&]+ "\"\n\x41" # note'), [']-^/\\&"\nA'], ['a"\nA']),
+        (
+            Constraint("choices", json.dumps(["größe", "晴れ", "🦔", "a", "ab", 'q"\\'])),
+            ["größe", "🦔", "a", "ab", 'q"\\'],
+            ["晴", "abb"],
+        ),
+        (Constraint("regex", r"\d{2}/[a-z]+"), ["12/ab"], ["1/ab"]),
+        (
+            Constraint("schema", json.dumps(closed(b={}, a={}))),
+            ['{"b": 1, "a": 2}'],
+            ['{"a": 2, "b": 1}', '{"b":1,"a":2}'],
+        ),
+        (Constraint("schema", json.dumps(closed(a={})), "compact"), ['{"a":1}'], ['{"a": 1}']),
+        (Constraint("schema", json.dumps(closed(a={})), "flexible"), ['{\n  "a": 1\n}'], ["{" + "\n" * 50 + '"a": 1}']),
+        (Constraint("schema", '{"type": "object", "properties": {"a": {}}}'), ['{"a": 1, "b": 2}'], ["1"]),
+        (Constraint("schema", '{"type": "integer"}'), [str(2**31), str(2**53 + 1), str(2**63)], ["1.5"]),
+    ],
+)
+def test_languages(inspector, engine, constraint, good, bad):
+    assert accepted(inspector, engine, constraint, good + bad) == good
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_what_an_engine_drops_is_named(inspector, engine):
+    fields = {
+        "a": {"type": "array", "uniqueItems": True},
+        "b": {"not": {"const": 1}},
+        "c": {"type": "string", "pattern": "^(?!x)[a-z]$"},
+    }
+    fields |= {"d": {"oneOf": [{"type": "integer"}, {"minimum": 2}]}, "e": {"type": "string", "pattern": "^[a-z]$"}}
+    inspection = inspector.inspect(engine, Constraint("schema", json.dumps(closed(**fields))))
+    assert {re.sub("^/properties", "", at) for at in inspection.unenforced} == {
+        "/a/uniqueItems",
+        "/b/not",
+        "/c/pattern",
+        "/d/oneOf",
+    }
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_bounds_on_numbers_are_enforced_or_named(inspector, engine):
+    inspection = inspector.inspect(engine, Constraint("schema", '{"type": "number", "maximum": 1.5}'), ["1.25", "1.75"])
+    assert list(inspection.blocked) == ["1.75"] or inspection.unenforced == ("/maximum",)
+
+
+def test_fifty_thousand_ids(inspector):
+    ids = [f"ID-{number}" for number in range(50_000)]
+    constraint = Constraint("schema", json.dumps(closed(id={"type": "string", "enum": ids})))
+    texts = [json.dumps({"id": each}) for each in ("ID-4", "ID-49999", "ID-50000", "ID-")]
+    assert accepted(inspector, "llguidance", constraint, texts) == texts[:2]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_mask_is_what_accept_takes(smol, engine):
+    tokenizer = checkpoint_tokenizer(smol)
+    grammar = load_engine(engine, tokenizer.vocabulary).compile(
+        Constraint("schema", json.dumps(closed(category={"type": "string"})))
+    )
+    tokens = tokenizer.encode('{"category": "ok"}')
+    for length in range(len(tokens) + 1):
+
+        def matcher(length=length):
+            fresh = grammar.start()
+            assert all(map(fresh.accept, tokens[:length]))
+            return fresh
+
+        allowed = matcher().allowed()
+        tried = [*range(300), *allowed.nonzero()[0][:50].tolist(), *tokens]
+        assert [matcher().accept(token) for token in tried] == allowed[tried].tolist()
+    assert matcher().is_closed()
+
+
+@pytest.mark.parametrize(
+    ("source", "line", "cause"),
+    [
+        ('a ::= "x"', 1, 'no rule named "root"'),
+        ('root ::= "x"\n  | wrod\nword ::= "y"', 2, 'Did you mean "word"'),
+        ('root ::= ("x"', 1, "never closed"),
+        ('root ::= "x"{3,1}', 1, "backwards"),
+    ],
+)
+def test_a_bad_grammar_is_refused(source, line, cause):
+    with pytest.raises(gbnf.GrammarError, match=cause) as refusal:
+        gbnf.parse(source)
+    assert refusal.value.line == line

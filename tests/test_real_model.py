@@ -1,0 +1,143 @@
+"""Each decoding feature, on real weights."""
+
+import csv
+import dataclasses
+import json
+import random
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from projects import case, closed, contract
+from tiny_models import SMOL, answers, ask, generate
+
+from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.values import Reasoning
+
+pytestmark = pytest.mark.real_model
+
+ROOT = Path(__file__).parents[1]
+WORD = Constraint("schema", json.dumps(closed(word={"type": "string", "maxLength": 12})))
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    with closing(Decoders()) as decoders:
+        yield decoders(Model(SMOL))
+
+
+@pytest.mark.parametrize("engine", ["llguidance", "xgrammar"])
+@pytest.mark.parametrize("temperature", [0, 1.5])
+def test_each_kind_of_constraint_holds(decoder, engine, temperature):
+    patterns = {
+        WORD: r'\{"word": ".*"\}',
+        Constraint("regex", r"\d{3}-[A-Z]{2}"): r"\d{3}-[A-Z]{2}",
+        Constraint("choices", json.dumps(["größe", "晴れ", "🦔"])): "größe|晴れ|🦔",
+        Constraint("grammar", 'root ::= "(" root ")" | [a-z]{1,4} "s"'): r"\(*[a-z]{1,4}s\)*",
+    }
+    requests = [
+        ask("Name an animal.", constraint=each, engine=engine, temperature=temperature, max_tokens=90)
+        for each in patterns
+    ]
+    for generation, pattern in zip(generate(decoder, requests), patterns.values(), strict=True):
+        assert re.fullmatch(pattern, generation.text) and not generation.truncated, generation
+
+
+def test_the_cap_truncates_but_a_closed_grammar_does_not(decoder):
+    four, two = (
+        ask("Pick a number.", constraint=Constraint("regex", pattern), max_tokens=2) for pattern in ("40(96)+", "40")
+    )
+    assert [(each.text, each.truncated) for each in generate(decoder, [four, two])] == [("40", True), ("40", False)]
+
+
+def test_a_prompt_that_is_too_long_is_that_cases_error(decoder):
+    long, short = generate(decoder, [ask("word " * 9000, case_id="novel"), ask("Hello")])
+    assert 'case "novel" is too long' in long.error and short.text
+
+
+def test_samples_follow_their_seed(decoder):
+    texts = [
+        each.text for each in generate(decoder, [ask("Tell a story.", temperature=1, seed=seed) for seed in (1, 2, 1)])
+    ]
+    assert texts[0] == texts[2] != texts[1]
+
+
+def test_the_trace_shows_the_first_override(decoder):
+    request = ask("What is the capital of France?", constraint=Constraint("regex", "The capital of Peru"))
+    plain, traced = generate(decoder, [request, dataclasses.replace(request, trace=True)])
+    step = traced.trace["steps"][traced.trace["first_override"]]
+    assert (plain.text, plain.trace) == (traced.text, None)
+    assert step["wanted"] == step["before"][0][0] == " France" and step["after"][0][0] == step["token"]
+
+
+@pytest.mark.parametrize(("end", "budget"), [("</think>", 8), (" is", 40)])
+def test_thinking_is_free_and_what_follows_is_constrained(end, budget):
+    (reply,) = answers(
+        SMOL, [ask("What is the capital of France?", constraint=WORD, max_tokens=40)], reasoning=Reasoning(end, budget)
+    )
+    assert reply.thinking.startswith("The capital of France") and end not in reply.thinking
+    assert json.loads(reply.text).keys() == {"word"}
+
+
+@pytest.mark.parametrize("quantisation", ["", ":Q8_0", ":Q4_K_M"])
+def test_an_answer_is_the_same_alone_or_in_any_batch(quantisation):
+    """Traces hold each step's probabilities, so they differ long before a text does."""
+    with (ROOT / "suites" / "triage.csv").open(encoding="utf-8") as file:
+        tickets = [row["ticket"] for row in csv.DictReader(file)]
+    system = "You read support tickets, and reply with one word in JSON. " * 6
+    questions = [*tickets[:4], " ".join(tickets[4:9]), " ".join(tickets[4:12])]
+    requests = [
+        ask(question, system if n else None, constraint=constraint, temperature=n % 2, seed=n, trace=True, max_tokens=8)
+        for n, question in enumerate(questions)
+        for constraint in (WORD, None)
+    ]
+    together = answers(SMOL + quantisation, requests)
+    order = random.Random(0).sample(range(len(requests)), len(requests))
+    assert not any(each.error for each in together)
+    assert answers(SMOL + quantisation, [requests[n] for n in order], batch=5) == [together[n] for n in order]
+    assert answers(SMOL + quantisation, requests[::2], batch=1) == together[::2]
+
+
+def test_an_aligned_arm_returns_the_callers_form(project):
+    schema = closed(total={"type": "string", "pattern": "^[1-9][0-9]{0,2}$"}, size={"enum": ["S", "L"]})
+    align = {"/total": {"as": "integer", "key": "sum"}, "/size": {"values": {"S": "small", "L": "large"}}}
+    cases = [{"id": f"c{n}", "input": {"q": f"What is {n} + 3?"}, "ungraded": True} for n in range(8)]
+    run = project.suite(cases, model=SMOL, contract=contract(schema, align=align), decoding={"temperature": 1}).run(
+        apart=True
+    )
+    for row in run.assert_green().rows:
+        said = json.loads(row["text"])
+        assert row["value"] == {"total": str(said["sum"]), "size": said["size"][0].upper()}
+
+
+def test_a_registry_cannot_be_left_and_other_arms_run(project):
+    project.write("ids.txt", "52.203-7\n52.219-14\n252.204-7012")
+    keys = contract(closed(id={"type": "string"}), registries={"/id": {"file": "ids.txt"}})
+    cases = [case("Which clause covers dragons?", {"id": "52.203-7"})]
+    arms = {"constrained": {}, "retry": {"attempts": 2}, "resample": {"attempts": 2}}
+    project.suite(
+        cases, model=SMOL, contract=keys, arms=arms, decoding={"max_tokens": 24}, gates={"g": {"metric": "accuracy"}}
+    )
+    run = project.run(apart=True).assert_green()
+    assert (run.metric("validity"), run.metric("fabrication_rate")) == (1, 0)
+    assert (run.metric("mean_attempts", "retry"), run.metric("mean_tokens", "resample") > 24) == (2, True)
+
+
+def test_init_gives_a_verdict_with_nothing_edited(project):
+    assert project.cli("init") == 0
+    assert project.run(apart=True).assert_green().suite["work"] == {"generated": 20, "cached": 0}
+
+
+def test_the_triage_gates_refuse_a_worse_model(project):
+    run = project.run(
+        str(ROOT / "suites" / "triage.suite.yaml"),
+        f"--llm-model={SMOL}",
+        "--llm-no-cache",
+        "-p",
+        "no:cacheprovider",
+        apart=True,
+    )
+    run.assert_red("gate[right-enough]  FAIL", '/category  expected "')
+    assert run.metric("validity") == 1

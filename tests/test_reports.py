@@ -1,0 +1,112 @@
+"""Reports, and that other people's text stays text in each of them."""
+
+import io
+import re
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+from projects import case, closed, contract, numbered, replies
+
+from pytest_llmcontract.support import progress
+
+HOSTILE = '</script><img src=x onerror="document.title=1"> a|b \\| `c` @octocat [x](y) \x1b[31m\x00\n::error::boom ##[error]x \ud800'
+NAME = "<img src=x onerror=alert(1)>|`@octocat"
+
+
+@pytest.fixture
+def hostile(project, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.write("step.md", "earlier step\n")))
+    text = HOSTILE[:-1]
+    cases = [case(f"c{n}", {"a": NAME if n % 2 else "x"}, tags={NAME: NAME}) for n in range(4)]
+    cases += [case(NAME, {"a": text}, must_pass=True) | {"input": {"q": text}}, case("odd", {"a": "x"}, exclude=text)]
+    answers = {"c0": {"a": HOSTILE}, "c1": HOSTILE, "c2": {"a": "x"}, "c3": {"a": NAME}, NAME: HOSTILE, "odd": HOSTILE}
+    gates = {NAME: {"metric": "accuracy", "min": 1, "each": NAME}}
+    project.suite(cases, answers, contract=contract(closed(a={"type": "string"})), arms={NAME: {}}, gates=gates)
+    return project.run("--junitxml=junit.xml", "-ra", "--color=no", apart=True).assert_red("onerror")
+
+
+def test_the_terminal_gets_no_escape_codes_or_ci_commands(hostile):
+    assert not re.search(r"[\x00\x1b]|^\s*::|##\[", hostile.text, re.MULTILINE)
+    assert hostile.rows[1]["text"] == HOSTILE
+
+
+def test_markdown_holds_it_in_code_spans(project, hostile):
+    text = (project.path / "llm-results" / "summary.md").read_text()
+    assert (project.path / "step.md").read_text() == f"earlier step\n\n{text}"
+    html = MarkdownIt("commonmark").enable("table").render(text)
+    assert "@octocat" in html and not re.search("<img|<a |octocat|onerror", re.sub("<code>.*?</code>", "", html))
+    assert html.partition("</table>")[0].count("<td>") == 3 and "needs &gt;= 100.0%</code></td>" in html
+
+
+def test_junit_parses_and_each_gate_has_its_figures(project, hostile):
+    gate = next(
+        each for each in ElementTree.parse(project.path / "junit.xml").iter("testcase") if "gate[" in each.get("name")
+    )
+    figures = {each.get("name"): each.get("value") for each in gate.iter("property")}
+    assert (figures["verdict"], figures["value"], figures["n"]) == ("fail", "0.5", "4")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def open_report(project, browser):
+    page, troubles = browser.new_page(viewport={"width": 1200, "height": 3000}), []
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
+    yield lambda: (page.goto((project.path / "llm-results" / "report.html").as_uri()), page)[1]
+    page.close()
+    assert troubles == []
+
+
+def test_the_page_shows_it_as_text(hostile, open_report):
+    page = open_report()
+    page.wait_for_selector(".gate svg")
+    for summary in page.locator(".case > summary").all():
+        summary.click()
+    page.get_by_text("Prompt", exact=True).nth(4).click()
+    page.wait_for_selector("pre:has-text('</script><img src=x')")
+    assert (page.locator("img").count(), page.title()) == (0, "LLM contract: fail")
+
+
+def test_the_page_leads_from_a_red_gate_to_its_cases(project, open_report):
+    gates = {"fine": {"metric": "validity", "min": 1}, "g": {"metric": "accuracy", "versus": "baseline", "min": 0}}
+    project.suite(numbered(120), replies(120), arms=["constrained", "free"], gates=gates).run("--llm-update-baseline")
+    project.suite(
+        numbered(120), replies(120, wrong=[7, 77]), arms=["constrained", "free"], gates=gates, decoding={"seed": 1}
+    ).run()
+    page = open_report()
+    assert page.locator(".gate strong").all_inner_texts() == ["g", "fine"]
+    assert "decoding" in page.locator("section:has(h2:text('Changed since'))").inner_text()
+    assert page.locator(".case").count() == 50
+    page.get_by_text("Show the 2 against it").click()
+    assert page.locator(".case > summary > code").all_inner_texts() == ["c7", "c77"]
+    page.get_by_text("show all").click()
+    page.get_by_label("outcome").select_option("any miss")
+    page.get_by_label("search").fill("C77")
+    page.locator(".case > summary").click()
+    page.wait_for_selector(".case td")
+    assert page.locator(".case td").all_inner_texts()[:3] == ["/a", "77", "-1"]
+    assert page.locator(".case h3:has(.badge)").count() == 3
+
+
+def test_progress_is_rare_and_plain_in_a_log(monkeypatch):
+    log, clock = io.StringIO(), iter(range(100))
+    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
+    with progress.Progress(log).task("decoding", "output") as update:
+        for done in range(1, 71):
+            update(done, 100)
+    monkeypatch.undo()
+    assert [line.split()[2:4] for line in log.getvalue().strip().split("\n")] == [
+        ["30/100", "[00:30<01:10,"],
+        ["60/100", "[01:00<00:40,"],
+    ]
