@@ -16,7 +16,7 @@ for module in (
     "scipy.optimize",
     "scipy.special",
     "python_calamine",
-    "hypothesis_jsonschema",
+    
     "lark",
 ):
     importlib.import_module(module)

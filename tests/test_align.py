@@ -152,7 +152,8 @@ def test_recursion_and_tuples_are_drawn(project):
         kids={"type": "array", "items": {"$ref": "#"}},
     )
     project.suite([case("c", {"a": "1"})], contract=contract(schema, align={"/a": {"as": "integer"}}))
-    assert project.run("-k", "round").counts["passed"] == 1
+    run = project.run("-k", "round")
+    assert run.counts.get("passed") == 1, run.text
 
 
 @pytest.mark.parametrize(

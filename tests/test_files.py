@@ -163,7 +163,8 @@ def test_a_cell_with_two_readings_needs_a_setting(read, column, cell, setting, v
         ("c.yaml", "- input: {q: x}\n\texpect: 1", "not tabs"),
         ("c.yaml", "- !!python/object/apply:os.getcwd []", "is not supported"),
         ("c.yaml", "- input: {qq: x}\n  expect: {zip: a}", ':1: .*unknown input "q". Did you mean "qq"'),
-        ("c.yaml", "[" * 100_000, "limit of 100"),
+        ("c.yaml", "[" * 101 + "[]" + "]" * 101, "limit of 100"),
+        ("c.yaml", "[" * 100_000, ":1: .*nest"),
         (
             "c.yaml",
             "- &a0 [x]\n" + "".join(f"- &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),

@@ -99,7 +99,7 @@ def to_lark(rules: Rules, *, as_one_terminal: bool = False) -> str:
 
     def named(body: str) -> str:
         # Lark multiplies out the options written within one rule, so each gets a rule of its own.
-        return parts.setdefault(body, f"{prefix}p{len(parts)}")
+        return parts.setdefault(body, f"{prefix}_{len(parts)}")
 
     empty = named('""' if as_one_terminal else "")
 

@@ -40,7 +40,13 @@ def _uses_nothing() -> None:
     """An item gets only the fixtures that are autouse."""
 
 
-class SuiteItem(pytest.Function):
+class _Named(pytest.Item):
+    def __init__(self, name: str, parent: pytest.Collector, **rest: Any) -> None:
+        # From 9.2, pytest holds "[...]" apart from a name only if it parses the ID itself, as --lf does.
+        super().__init__(name, parent, **rest | {"nodeid": f"{parent.nodeid}::{name}"})
+
+
+class SuiteItem(pytest.Function, _Named):
     def __init__(self, *, name: str, sitting: Sitting, place: Place, **rest: Any) -> None:
         self.sitting = sitting
         self._place = place

@@ -31,7 +31,9 @@ def check_expectations(suite: Suite, inspector: Inspector) -> Findings:
     findings = Findings()
     cases = [case for case in suite.cases if case.role != "excluded"]
     for contract in {id(arm.contract): arm.contract for arm in suite.arms.values()}.values():
-        sheet = _AnswerSheet(contract)
+        # A gold output is written for one contract. A control arm may ask for another form.
+        writers = [suite.tested, *(arm for arm in suite.arms.values() if arm.mode == "gold")]
+        sheet = _AnswerSheet(contract, has_gold=any(arm.contract.output is contract.output for arm in writers))
         for case in cases:
             findings.faults |= {f'{case.place}: case "{case.id}": {fault}': None for fault in sheet.add(case)}
         arms = [arm for arm in suite.arms.values() if arm.contract is contract and arm.mode == "constrained"]
@@ -74,8 +76,9 @@ def _check_grammars(
 class _AnswerSheet:
     """The legal expected answers, as texts under the constraints that should take them."""
 
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, *, has_gold: bool = True) -> None:
         self.contract = contract
+        self._has_gold = has_gold
         self.texts: dict[Constraint, dict[str, Case]] = {}
         self.decoded_under: set[Constraint] = set()
         self._partial: dict[int, tuple[Callable[[Json], str | None], Constraint]] = {}
@@ -87,7 +90,7 @@ class _AnswerSheet:
         self.decoded_under.add(form.constraint)
         self.texts.setdefault(form.constraint, {})
         try:
-            faults = list(self._gold(form, case)) if case.gold is not None else []
+            faults = list(self._gold(form, case)) if self._has_gold and case.gold is not None else []
             if expects_an_output(self.contract, case):
                 if (key := (id(form), jsontext.dumps(case.expect))) not in self._seen:
                     self._seen[key] = list(self._expectation(form, case))

@@ -11,3 +11,4 @@ gates:
   grammar-is-free: {metric: accuracy, versus: free, min: -0.05, confidence: 0.95}
   knows-when-not: {metric: abstain_discrimination, above: 0, confidence: 0.95}
   by-set: {metric: accuracy, each: set}
+lock: bfcl.lock.json

@@ -35,3 +35,4 @@ gates:
   knows-when-not: {metric: abstain_discrimination, above: 0, confidence: 0.95}
   titles-are-real: {metric: grounded_rate, min: 0.5}
   by-kind: {metric: accuracy, where: {graded: true}, each: kind}
+lock: far.lock.json

@@ -11,3 +11,4 @@ gates:
   signs-repaired: {metric: label_rate, label: sign_flip, max: 0.02}
   always-valid: {metric: validity, min: 1.0}
   no-new-failure: {metric: regressions, versus: string, max: 2}
+lock: gsm8k-fresh.lock.json

@@ -20,3 +20,4 @@ gates:
   recovers-on-xgrammar: {metric: accuracy, arm: integer-xgrammar, versus: string-xgrammar, where: {source: gsm8k}, min: 0.05}
   cost-of-the-grammar: {metric: recoverable_accuracy, arm: string, versus: string-free, where: {source: gsm8k}}
   negative-answers: {metric: accuracy, versus: string, where: {source: negative}}
+lock: gsm8k.lock.json

@@ -18,3 +18,4 @@ gates:
   rounding-helps: {metric: accuracy, versus: office, above: 0}
   by-family: {metric: accuracy, each: family}
   by-feature: {metric: accuracy, each: feature}
+lock: prose.lock.json

@@ -13,3 +13,4 @@ gates:
   adapter-helps: {metric: accuracy, versus: base, above: 0, confidence: 0.95}
   grammar-helps: {metric: accuracy, versus: adapter-free, above: 0}
   by-depth: {metric: accuracy, where: {wording: plain}, each: depth}
+lock: stack-adapter.lock.json

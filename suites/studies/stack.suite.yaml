@@ -26,3 +26,4 @@ gates:
   beats-direct: {metric: accuracy, versus: direct, above: 0}
   by-depth: {metric: accuracy, where: {wording: plain}, each: depth}
   by-wording: {metric: accuracy, each: wording}
+lock: stack.lock.json
