@@ -16,7 +16,6 @@ for module in (
     "scipy.optimize",
     "scipy.special",
     "python_calamine",
-    
     "lark",
 ):
     importlib.import_module(module)

@@ -109,10 +109,12 @@ def test_bounds_on_numbers_are_enforced_or_named(inspector, engine):
 
 
 def test_fifty_thousand_ids(inspector):
-    ids = [f"ID-{number}" for number in range(50_000)]
-    constraint = Constraint("schema", json.dumps(closed(id={"type": "string", "enum": ids})))
-    texts = [json.dumps({"id": each}) for each in ("ID-4", "ID-49999", "ID-50000", "ID-")]
-    assert accepted(inspector, "llguidance", constraint, texts) == texts[:2]
+    ids = [f"ID-{number}" for number in range(50_000)] + ['a.b "é" (c)', None]
+    constraint = Constraint("schema", json.dumps(closed(id={"enum": ids})))
+    texts = [
+        json.dumps({"id": each}, ensure_ascii=False) for each in ("ID-4", *ids[-3:], "ID-50000", "ID-", 'axb "é" (c)')
+    ]
+    assert accepted(inspector, "llguidance", constraint, texts) == texts[:4]
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -57,7 +57,10 @@ def test_the_json_schema_test_suite(data):
             try:
                 output = output_of(group["schema"])
             except UserError as error:
-                assert "never fetched" in str(error), (file.name, group["description"])
+                assert "cannot follow" in str(error) and "localhost:1234" in str(group["schema"]), (
+                    file.name,
+                    group["description"],
+                )
                 continue
             for test in group["tests"]:
                 assumes_unchecked = "only an annotation by default" in test["description"]

@@ -18,6 +18,7 @@ from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding.backends import server_client
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
 from pytest_llmcontract.models.resolve import Source
+from pytest_llmcontract.support.machine import cores
 
 PROBE = "zq7xkv4"
 KEY = "sk-test-0123456789"
@@ -168,7 +169,7 @@ def llama_server(smol):
         "-c",
         "2048",
         "-t",
-        "2",
+        str(cores()),
     ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:

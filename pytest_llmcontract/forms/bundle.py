@@ -28,7 +28,7 @@ _REF_STANDS_ALONE = (jsonschema.Draft4Validator, jsonschema.Draft6Validator, jso
 @dataclass(frozen=True)
 class Bundle:
     schema: Json
-    """For grammars, prompts and alignment. Each reference is `#` or `#/$defs/NAME`."""
+    """For grammars, prompts and alignment. Each reference is `#/$defs/NAME`, so none sees a rewritten root."""
     validator: Validator
     """Judges by the schema as it was written."""
 
@@ -74,7 +74,7 @@ class _Flattener:
         self._root = root
         self._specification = specification
         self._ref_stands_alone = ref_stands_alone
-        self._names = {id(root): "#"}
+        self._names: dict[int, str] = {}
         self._definitions: dict[str, Json] = {}
         self._to_do: list[tuple[str, Any]] = []
 
@@ -82,7 +82,7 @@ class _Flattener:
         flat = self._visit(self._root, resolver, ())
         for name, resolved in self._to_do:
             self._definitions[name] = self._visit(resolved.contents, resolved.resolver, ("$defs", name))
-        _refuse_loops({"#": flat} | {f"#/$defs/{name}": node for name, node in self._definitions.items()})
+        _refuse_loops({f"#/$defs/{name}": node for name, node in self._definitions.items()})
         return flat | {"$defs": self._definitions} if self._definitions else flat
 
     def _visit(self, node: Json, resolver: Any, at: Steps) -> Json:

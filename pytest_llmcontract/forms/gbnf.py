@@ -64,6 +64,16 @@ def tokens(source: str) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text, _ in _Parser.scan(source)]
 
 
+def portable(source: str) -> str:
+    """The same language with one rule a line and no ".", on which GBNF's dialects differ."""
+    layouts = {"head": "\n{} ::=", "literal": '"{}"', "set": "[{}]", "bounds": "{{{}}}"}
+    pieces = [
+        r"[\u0000-\U0010ffff]" if (kind, text) == ("mark", ".") else layouts.get(kind, "{}").format(text)
+        for kind, text in tokens(source)
+    ]
+    return " ".join(pieces).strip()
+
+
 def literal(text: str) -> str:
     """`text` as a GBNF literal."""
     return '"' + re.sub(r'["\\\x00-\x1f]', lambda found: f"\\u{ord(found[0]):04x}", text) + '"'

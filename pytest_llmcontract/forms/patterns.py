@@ -56,6 +56,11 @@ def ecma(source: str) -> Pattern:
     return Pattern(source, _PIECE.sub(translate, source))
 
 
+def escaped(text: str) -> str:
+    """A pattern for just this text. re.escape also escapes spaces and signs, which some engines refuse."""
+    return re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", text)
+
+
 def unanchored(source: str) -> str:
     """The pattern without `^` and `$`, which say nothing where the whole text must match, and which engines refuse."""
     pieces = re.compile(rf"{_PIECE.pattern}|\^", re.DOTALL)

@@ -28,7 +28,7 @@ class Store:
             row = database and database.execute("SELECT body, crc FROM generations WHERE key = ?", (key,)).fetchone()
         except sqlite3.Error as error:
             self._give_up(error)
-            return None
+            return self.get(key)
         intact = row and isinstance(row[0], bytes) and zlib.crc32(key.encode() + row[0]) == row[1]
         return Generation(**json.loads(row[0])) if row and intact else None
 

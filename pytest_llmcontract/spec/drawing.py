@@ -13,6 +13,7 @@ from pytest_llmcontract.values import Json
 
 _REFERENCE_DEPTH = 2
 _LONGEST_ENUM = 50
+_EXTRA_ITEMS = 3
 
 
 class NothingDrawn(Exception):
@@ -27,7 +28,7 @@ def for_all(schema: Json, examples: int, check: Callable[[Json], None]) -> None:
 
     validator, drawn = Validator(schema), 0
     formats = {"uuid": strategies.uuids().map(str), "duration": strategies.just("P1D")}
-    older = json.loads(json.dumps(_as_draft_7(schema, schema, ())))
+    older = json.loads(json.dumps(_closed(_as_draft_7(schema, schema, ()))))
 
     @hypothesis.settings(
         max_examples=examples,
@@ -62,6 +63,22 @@ def some_values(schema: Json, examples: int) -> list[Json]:
     return values
 
 
+def _closed(schema: Json) -> Json:
+    """Without the keys that it does not name: they are slow to draw, and one could by chance be an alias."""
+    nodes = [node for _, node in schemas.walk(schema)]
+    if any(
+        len(node.get("allOf", ())) > 1 or ("properties" in node and node.keys() & set(schemas.BRANCHES))
+        for node in nodes
+    ):
+        return schema  # Its objects are described in parts, and closing one part would shut out the others.
+
+    def close(node: Schema, _: object) -> Schema:
+        named = "properties" in node and set(node.get("required", ())) <= set(node["properties"])
+        return {"additionalProperties": False} | node if named and "minProperties" not in node else node
+
+    return schemas.transform(schema, close)
+
+
 def _as_draft_7(root: Json, node: Json, path: tuple[str, ...]) -> Json:
     """hypothesis-jsonschema knows no later draft and no recursion, so references are unrolled a little way."""
     if not isinstance(node, dict):
@@ -77,6 +94,8 @@ def _as_draft_7(root: Json, node: Json, path: tuple[str, ...]) -> Json:
         return result | {"allOf": [*result.get("allOf", []), target]} if result else target
     if "prefixItems" in result:
         result |= {"additionalItems": result.get("items", True), "items": result.pop("prefixItems")}
+    if "items" in result:
+        result.setdefault("maxItems", result.get("minItems", 0) + _EXTRA_ITEMS)
     if len(result.get("enum", ())) > _LONGEST_ENUM:
         result["enum"] = result["enum"][: _LONGEST_ENUM - 1] + result["enum"][-1:]
     return result

@@ -1,7 +1,6 @@
 """One output contract as one arm sees it: what the model must write, and how that reads for the caller."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,8 +73,7 @@ class Form:
         if self.output.kind == "grammar":
             return Constraint("grammar", source if extra is None else gbnf.with_alternative(source, extra))
         source = patterns.unanchored(source)
-        escaped = re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", extra or "")
-        return Constraint("regex", source if extra is None else f"(?:{source})|{escaped}")
+        return Constraint("regex", source if extra is None else f"(?:{source})|{patterns.escaped(extra)}")
 
     @cached_property
     def _rules(self) -> Mapping[Steps, AlignRule]:

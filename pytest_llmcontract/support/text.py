@@ -21,10 +21,10 @@ def clip(text: str, width: int = 160) -> str:
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    known = list(choices)
+    known = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(name.lower(), known, n=1):
-        return f'unknown {kind} "{name}". Did you mean "{nearest[0]}"?'
-    return f'unknown {kind} "{name}". The choices are: {clip(", ".join(known), 400) or "none"}.'
+        return f'unknown {kind} "{name}". Did you mean "{known[nearest[0]]}"?'
+    return f'unknown {kind} "{name}". The choices are: {clip(", ".join(known.values()), 400) or "none"}.'
 
 
 def plural(count: int, noun: str) -> str:

@@ -38,7 +38,7 @@ def _strict_response_format(constraint: Constraint) -> dict[str, Json]:
 
 
 def _grammar(constraint: Constraint) -> str:
-    return gbnf.choices(constraint.value) if constraint.kind == "choices" else constraint.source
+    return gbnf.choices(constraint.value) if constraint.kind == "choices" else gbnf.portable(constraint.source)
 
 
 _GRAMMAR_DIALECTS: dict[str, Dialect] = {

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pytest_llmcontract.decoding.engines import MAX_WHITESPACE, Grammar, unpack
 from pytest_llmcontract.decoding.engines.loosen import compile_nearest
-from pytest_llmcontract.forms import gbnf
+from pytest_llmcontract.forms import gbnf, patterns, schemas
 from pytest_llmcontract.forms.schemas import Schema
 from pytest_llmcontract.models.tokenizer import Vocabulary
 from pytest_llmcontract.support.text import clip
@@ -29,6 +29,7 @@ _LIMITS = llguidance.LLParserLimits(
 # Forcing would allow only the canonical tokens of fixed text. A mask should be the language and no more.
 _HEADER = '%llguidance {"no_forcing": true}\n'
 _SPACE = rf"[\x20\x0A\x0D\x09]{{0,{MAX_WHITESPACE}}}"
+_LONG_ENUM = 2_000
 _SEPARATORS = {
     "spaced": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False},
     "compact": {"item_separator": ",", "key_separator": ":", "whitespace_flexible": False},
@@ -69,8 +70,19 @@ def _json_grammar(schema: Json, options: Json) -> str:
     if schema is False:
         raise UserError("no value meets the schema")
     options = {**options, "json_allow_general_unicode_escapes": True}
-    body = json.dumps({**({} if schema is True else schema), "x-guidance": options})
-    return f"{_HEADER}start: %json {body}"
+    schema = {} if schema is True else schemas.transform(schema, _long_enum_as_pattern)
+    return f"{_HEADER}start: %json {json.dumps(schema | {'x-guidance': options})}"
+
+
+def _long_enum_as_pattern(node: Schema, _: object) -> Schema:
+    """llguidance refuses a schema of 50,000 parts. Each member of an enum is one, and so is a whole pattern."""
+    texts = [member for member in node.get("enum", ()) if isinstance(member, str)]
+    if len(texts) < _LONG_ENUM:
+        return node
+    others = [member for member in node["enum"] if not isinstance(member, str)]
+    strings = {"type": "string", "pattern": f"^(?:{'|'.join(map(patterns.escaped, texts))})$"}
+    either = {"anyOf": [strings, {"enum": others}]} if others else strings
+    return {key: value for key, value in node.items() if key != "enum"} | {"allOf": [*node.get("allOf", []), either]}
 
 
 def _ignores(keyword: str, node: Schema) -> bool:

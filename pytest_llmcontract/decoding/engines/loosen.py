@@ -27,12 +27,11 @@ _SUSPECTS = [
     "pattern",
 ]
 _SUSPECTS += ["maxItems", "minItems", "maximum", "minimum", "exclusiveMaximum", "exclusiveMinimum"]
-_SUSPECTS += ["patternProperties", "required", "allOf", "anyOf"]
+_SUSPECTS += ["patternProperties", "required", "allOf", "anyOf", "enum"]
 _ASSERTIONS = {
     *_SUSPECTS,
     *NEVER_ENFORCED,
     "type",
-    "enum",
     "const",
     "$ref",
     "properties",

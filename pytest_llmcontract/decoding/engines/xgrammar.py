@@ -24,6 +24,7 @@ _WHITESPACE: dict[str, dict[str, Json]] = {
 }
 _FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"}
 _FORMATS |= {"uri-reference", "uri-template", "json-pointer", "relative-json-pointer"}
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]")
 
 
 class XgrammarEngine:
@@ -48,7 +49,9 @@ class XgrammarEngine:
         elif constraint.kind == "regex":
             compiled = _refusing(compiler.compile_regex, constraint.source)
         else:
-            source = gbnf.choices(constraint.value) if constraint.kind == "choices" else constraint.source
+            source = (
+                gbnf.choices(constraint.value) if constraint.kind == "choices" else gbnf.portable(constraint.source)
+            )
             compiled = _refusing(compiler.compile_grammar, source)
         return Grammar(lambda: _Matcher(xgrammar.GrammarMatcher(compiled), self._vocabulary), unenforced)
 
@@ -64,6 +67,8 @@ def _refusing(compile_source: Callable[..., Any], source: str, **options: Json) 
 def _ignores(keyword: str, node: Schema) -> bool:
     if keyword == "format":
         return node[keyword] not in _FORMATS
+    if keyword == "pattern":
+        return _LOOKS_AROUND.search(node[keyword]) is not None
     if keyword in ("minLength", "maxLength"):
         return "pattern" in node or node.get("format") in _FORMATS
     return keyword in ("multipleOf", "oneOf")
