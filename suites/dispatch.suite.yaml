@@ -12,6 +12,7 @@ cases:
 gates:
   always-valid: {metric: validity, min: 1.0}
   valid-when-sampled: {metric: validity, arm: constrained-sampled, min: 0.95}
-  right-enough: {metric: accuracy, min: 0.5}
-  knows-when-not: {metric: abstain_discrimination, above: 0}
+  right-enough: {metric: accuracy, min: 0.75}
+  knows-when-not: {metric: abstain_discrimination, above: 0, confidence: 0.95}
   grammar-effect: {metric: accuracy, versus: free}
+lock: dispatch.lock.json

@@ -14,3 +14,4 @@ gates:
   right-enough: {metric: accuracy, min: 0.4}
   knows-when-not: {metric: abstain_discrimination, above: 0}
   phrase-fits-code: {metric: grounded_rate}
+lock: http-status.lock.json

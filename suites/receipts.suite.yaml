@@ -15,3 +15,4 @@ gates:
   right-enough: {metric: accuracy, min: 0.5}
   totals-by-format: {metric: accuracy, at: /total, each: format}
   grammar-effect: {metric: accuracy, versus: free}
+lock: receipts.lock.json

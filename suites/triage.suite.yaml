@@ -12,3 +12,4 @@ gates:
   in-each-language: {metric: accuracy, at: /category, each: lang, min: 0.5}
   finds-the-order: {metric: accuracy, at: /order, min: 0.8}
   grammar-is-free: {metric: accuracy, versus: free, min: -0.05}
+lock: triage.lock.json

@@ -48,7 +48,8 @@ def worst_rate(n, samples):
 def worst_discrimination(n, samples):
     @cache
     def low(abstained, should, answered):
-        return metrics.discrimination(abstained / samples, should, answered / samples, n - should).interval()[0]
+        estimate = metrics.discrimination(abstained / samples, should, answered / samples, n - should)
+        return estimate.cautious_at(0.95, 1)[0]
 
     worst, random = 0, np.random.default_rng(0)
     for recall, answering, should, rho in itertools.product(

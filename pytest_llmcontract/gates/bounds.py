@@ -30,7 +30,7 @@ def holds(gate: GateShape, estimate: Estimate, times: float = 1) -> bool:
     if gate.confidence is None:
         return within(gate, estimate.value, estimate.value)
     assert estimate.interval_at
-    return within(gate, *estimate.interval_at(gate.confidence, times))
+    return within(gate, *(estimate.cautious_at or estimate.interval_at)(gate.confidence, times))
 
 
 def margin(gate: GateShape, value: float) -> float:

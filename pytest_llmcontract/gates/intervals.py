@@ -25,14 +25,18 @@ def wilson(count: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:
     )
 
 
-def newcombe(count: float, n: float, other_count: float, other_n: float, level: float = DEFAULT_LEVEL) -> Interval:
-    """For the first rate less the other, on separate cases."""
-    rate, other = count / n, other_count / other_n
-    (low, high), (other_low, other_high) = wilson(count, n, level), wilson(other_count, other_n, level)
-    difference = rate - other
-    return difference - math.hypot(rate - low, other_high - other), difference + math.hypot(
-        high - rate, other - other_low
-    )
+def newcombe(
+    count: float, n: float, other_count: float, other_n: float, level: float = DEFAULT_LEVEL, correction: float = 0
+) -> Interval:
+    """For the first rate less the other, on separate cases. A `correction` of 0.5 is the one for continuity."""
+
+    def reach(hits: float, size: float) -> Interval:
+        rate = hits / size
+        return rate - wilson(hits - correction, size, level)[0], wilson(hits + correction, size, level)[1] - rate
+
+    (down, up), (other_down, other_up) = reach(count, n), reach(other_count, other_n)
+    difference = count / n - other_count / other_n
+    return difference - math.hypot(down, other_up), difference + math.hypot(up, other_down)
 
 
 def tango(gained: float, lost: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:

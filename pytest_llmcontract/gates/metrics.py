@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Literal
 
 from pytest_llmcontract.forms import jsontext, pointer
@@ -94,6 +95,8 @@ class Estimate:
     n: int
     interval_at: Callable[[float, float], intervals.Interval] | None = None
     """The interval at a level, were there this many times as many cases, with the same rates."""
+    cautious_at: Callable[[float, float], intervals.Interval] | None = None
+    """A wider one to decide by, where the usual one lets too many through."""
 
     def interval(self, level: float = intervals.DEFAULT_LEVEL) -> intervals.Interval | None:
         return self.interval_at(level, 1) if self.interval_at else None
@@ -113,12 +116,14 @@ def paired(gained: Exact, lost: Exact, n: int) -> Estimate:
 
 
 def discrimination(abstained: Exact, should: int, answered: Exact, others: int) -> Estimate:
-    def interval(level: float, times: float) -> intervals.Interval:
+    def interval(level: float, times: float, correction: float = 0) -> intervals.Interval:
         counts = (float(abstained), should, float(others - answered), others)
         hits, n, misses, other_n = (count * times for count in counts)
-        return intervals.newcombe(hits, n, misses, other_n, level)
+        return intervals.newcombe(hits, n, misses, other_n, level, correction)
 
-    return Estimate(Fraction(abstained) / should + Fraction(answered) / others - 1, should + others, interval)
+    # Uncorrected, it passes up to 7% of the candidates that are exactly at the threshold, on 50 cases.
+    value = Fraction(abstained) / should + Fraction(answered) / others - 1
+    return Estimate(value, should + others, interval, partial(interval, correction=0.5))
 
 
 def estimate(metric: Metric, results: Sequence[Result], at: str | None = None) -> Estimate | None:

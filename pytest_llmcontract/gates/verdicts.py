@@ -161,5 +161,7 @@ def _against_bounds(gate: GateShape, estimate: Estimate | None, where: str = "")
         return dataclasses.replace(figures, verdict="pass")
     needed = power.cases_needed(gate, estimate)
     cure = f"About {plural(needed, 'case')} would settle it" if needed else "No number of cases would settle it"
-    cause = f"the value meets the threshold, but its interval does not. {cure}, at these rates."
+    corrected = estimate.cautious_at and estimate.cautious_at(gate.confidence or intervals.DEFAULT_LEVEL, 1)
+    which = f", which is [{corrected[0]:.3f}, {corrected[1]:.3f}] with a continuity correction," if corrected else ""
+    cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."
     return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)
