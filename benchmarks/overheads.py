@@ -41,7 +41,7 @@ def write_suite(count, model, **more):
 
 
 def start_up():
-    script = "import pytest, time; t = time.perf_counter(); import pytest_llmcontract.plugin.hooks; print(time.perf_counter() - t)"
+    script = "import pytest, time; t = time.time(); import pytest_llmcontract.plugin.hooks; print(time.time() - t)"
     seconds = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
     print(f"importing the plugin: {1000 * statistics.median(seconds):.1f} ms")
 

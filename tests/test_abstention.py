@@ -48,9 +48,9 @@ def test_always_and_never_abstaining_both_score_zero(project, answer):
 
 def test_confidence_is_decided_with_a_continuity_correction(project):
     answers = {f"c{n}": NONE if n < 37 or n > 55 else {"id": "52.1"} for n in range(60)}
-    gates = {"g": {"metric": "abstain_discrimination", "min": 0.27, "confidence": 0.95}}
+    gates = {"g": {"metric": "abstain_discrimination", "min": 0.26, "confidence": 0.95}}
     run = project.suite(CASES, answers, contract=CONTRACT, gates=gates).run().assert_red("continuity correction")
-    assert run.gate()["low"] > 0.27 and run.gate()["verdict"] == "inconclusive"
+    assert run.gate()["low"] > 0.26 and run.gate()["verdict"] == "inconclusive"
 
 
 def test_a_missing_class_never_passes(project):

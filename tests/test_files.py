@@ -148,6 +148,7 @@ def test_a_cell_with_two_readings_needs_a_setting(read, column, cell, setting, v
         ("c.csv", "q,expect.zip,Expect.Zip\nx,1,2", "fill the same place"),
         ("c.csv", "q,expect.zip\nx,1\ny,", ":3: .* neither expect nor"),
         ("c.csv", "q,expect.total\nx,lots", ':2: column "expect.total": "lots" is not of type number'),
+        ("c.csv", "id,q,expect.total\na,x,1\nTotal,,1", ":3: .*looks like a sum"),
         ("c.csv", "q,expect.zip\n", "there are no cases"),
         ("c.csv", "q,expect.zip\nx,1\nx,2", ":3: duplicate case: this input is also at c.csv:2"),
         ("c.csv", "q,expect.zip\né,1".encode("cp1252"), ":2: the file is not UTF-8"),

@@ -12,7 +12,8 @@ from projects import case, closed, contract, numbered, replies
 
 from pytest_llmcontract.support import progress
 
-HOSTILE = '</script><img src=x onerror="document.title=1"> a|b \\| `c` @octocat [x](y) \x1b[31m\x00\n::error::boom ##[error]x \ud800'
+HOSTILE = '</script><img src=x onerror="document.title=1"> a|b \\| `c` @octocat [x](y) '
+HOSTILE += "\x1b[31m\x00\n::error::boom ##[error]x \ud800"
 NAME = "<img src=x onerror=alert(1)>|`@octocat"
 
 

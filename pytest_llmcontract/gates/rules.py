@@ -83,7 +83,8 @@ def _option_faults(gate: GateShape) -> Iterator[str]:
     metric = metric_of(gate)
     paired_rate = metric.kind == "rate" and metric.fixed_denominator
     if gate.confidence and not (paired_rate if gate.versus else metric.kind in ("rate", "discrimination")):
-        yield f"{gate.metric}{' with versus' * bool(gate.versus)} has no interval that is known to cover, so it takes no confidence"
+        what = gate.metric + " with versus" * bool(gate.versus)
+        yield f"{what} has no interval that is known to cover, so it takes no confidence"
 
 
 def _has_floor(suite: Suite, gate: GateShape) -> bool:

@@ -14,6 +14,7 @@ from pytest_llmcontract.spec.shapes import GateShape
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Result, Tags
 
+_RECORD = "Record one with --llm-update-baseline."
 _SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "measured": 3}
 
 
@@ -99,12 +100,12 @@ def _decide(gate: GateShape, results: list[Result], others: list[Result]) -> Ver
     if gate.versus is None:
         return _against_bounds(gate, metrics.estimate(metric, results, gate.at))
     if not others:
-        cause = "there is no baseline for these cases. Record one with --llm-update-baseline."
+        cause = f"there is no baseline for these cases. {_RECORD}"
         return Verdict("inconclusive", reason=cause, lacks_baseline=True)
     present = {result.case for result in others}
     verdict = _compare(gate, metric, [result for result in results if result.case in present], others)
     if lacking := list(dict.fromkeys(result.case for result in results if result.case not in present)):
-        cause = f"the baseline lacks {plural(len(lacking), 'case')}: {some(lacking)}. Record it again with --llm-update-baseline."
+        cause = f"the baseline lacks {plural(len(lacking), 'case')}: {some(lacking)}. {_RECORD}"
         return dataclasses.replace(verdict, verdict="inconclusive", reason=cause, lacks_baseline=not verdict.red)
     return verdict
 

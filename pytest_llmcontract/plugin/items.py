@@ -43,7 +43,8 @@ def _uses_nothing() -> None:
 class _Named(pytest.Item):
     def __init__(self, name: str, parent: pytest.Collector, **rest: Any) -> None:
         # From 9.2, pytest holds "[...]" apart from a name only if it parses the ID itself, as --lf does.
-        super().__init__(name, parent, **rest | {"nodeid": f"{parent.nodeid}::{name}"})
+        rest["nodeid"] = f"{parent.nodeid}::{name}"
+        super().__init__(name, parent, **rest)
 
 
 class SuiteItem(pytest.Function, _Named):

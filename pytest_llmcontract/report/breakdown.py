@@ -1,5 +1,6 @@
 """Closer looks at one arm's results: by slice, by field, and by abstention."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -86,7 +87,8 @@ def _confusion(results: Sequence[Result], steps: Steps) -> Json:
             expected.add(pair[0])
             if len(expected) > _MOST_CLASSES:
                 return None
-    if len(expected) < 2 or pairs.total() < 2 * len(expected):
+    sizes = Counter(wanted for wanted, _ in pairs.elements())
+    if len(expected) < 2 or statistics.median(sizes.values()) < 2:
         return None
     rows = sorted(expected)
     cells: Counter[tuple[str, str]] = Counter()
@@ -101,7 +103,7 @@ def _confusion(results: Sequence[Result], steps: Steps) -> Json:
 
 
 def abstention(results: Sequence[Result]) -> dict[str, list[int]]:
-    """For cases that should and should not abstain: how many abstained, answered rightly or wrongly, or were not valid."""
+    """For each kind of case: how many abstained, were right, were wrong, and were not valid."""
     table = {"should abstain": [0] * 4, "should answer": [0] * 4}
     for result in results:
         if result.should_abstain is not None:

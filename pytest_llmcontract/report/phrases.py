@@ -45,7 +45,8 @@ def gate_figures(gate: GateShape, verdict: Verdict) -> str:
     if verdict.value is None:
         return text
     if signed and verdict.own is not None and verdict.other is not None:
-        text += f" {_level(verdict.own, verdict.n, share)}, {gate.versus} {figure(verdict.other, share=share)}{'%' * share}:"
+        other = figure(verdict.other, share=share) + "%" * share
+        text += f" {_level(verdict.own, verdict.n, share)}, {gate.versus} {other}:"
         text += f" {figure(verdict.value, share=share, signed=True)}{' points' * share}"
     else:
         text += f" {_level(verdict.value, verdict.n, share)}" + f" against {gate.versus}" * bool(gate.versus)
@@ -122,7 +123,8 @@ def override_line(result: Result) -> str | None:
         return None
     steps = result.trace["steps"]
     before = "".join(step["token"] for step in steps[:index])[-40:]
-    return f"the grammar first overrode the model after {before!r}: {steps[index]['token']!r} for {steps[index]['wanted']!r}"
+    taken, wanted = steps[index]["token"], steps[index]["wanted"]
+    return f"the grammar first overrode the model after {before!r}: {taken!r} for {wanted!r}"
 
 
 def run_line(record: SuiteRecord) -> str:

@@ -79,7 +79,8 @@ class CellReader:
         # A file that is delimited by commas comes from a locale with a decimal point.
         if len(set(fitting.values())) > 1 and not (self.comma_delimited and "," not in bare):
             raise ValueError(
-                f'could be {fitting["."]} or {fitting[","]}. Name the file as {{file: ..., decimal: "."}} or decimal: ","'
+                f"could be {fitting['.']} or {fitting[',']}. "
+                'Name the file as {{file: ..., decimal: "."}} or decimal: ","'
             )
         return next(iter(fitting.values()))
 

@@ -23,6 +23,7 @@ _MAX_DEPTH = 100
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _CONSTANTS |= {spelt: value for word, value in _CONSTANTS.items() for spelt in (word.title(), word.upper())}
 _BARE_FRACTION = re.compile(r"(-?)(\.[0-9]+)")
+_HINTS = {"\t": " YAML is indented with spaces, not tabs.", "\u00a0": " There is a no-break space near here."}
 
 
 class LinedMapping(dict[str, Json]):
@@ -76,7 +77,8 @@ def parse_json(text: str, place: Place) -> Node:
         return Node(jsontext.loads(text), place)
     except json.JSONDecodeError as error:
         line = (place.line or 1) + error.lineno - 1
-        raise Place(place.file, line).error(f"not valid JSON: {error.msg} at column {error.colno}") from None
+        found = text[error.pos :].partition("\n")[0][:20]
+        raise Place(place.file, line).error(f"not valid JSON: {error.msg}, at {found!r}") from None
     except ValueError as error:
         raise place.error(f"not valid JSON: {error}") from None
 
@@ -88,8 +90,8 @@ def parse_yaml(text: str, path: Path) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         context = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        tab = line and "\t" in text.split("\n")[min(line, text.count("\n") + 1) - 1]
-        hint = " YAML is indented with spaces, not tabs." if tab else ""
+        nearby = "".join(text.split("\n")[max(0, (line or 1) - 2) : line])
+        hint = "".join(advice for mark, advice in _HINTS.items() if mark in nearby)
         raise Place(path, line).error(f"not valid YAML: {error.problem}{context}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1

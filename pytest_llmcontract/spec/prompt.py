@@ -32,7 +32,7 @@ def _as_json(value: Json, indent: int | None = None) -> str:
 
 
 def _as_text(value: Json) -> Json:
-    return jsontext.dumps(value) if isinstance(value, dict | list) else value
+    return jsontext.dumps(value) if isinstance(value, dict | list | bool | None) else value
 
 
 class _Template:

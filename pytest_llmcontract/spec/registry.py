@@ -1,5 +1,6 @@
 """Lists of real IDs. An output's ID must be on the list, and its other fields are checked against that row."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -65,14 +66,17 @@ def read_registry(at: Steps, ground: tuple[Steps, ...], shape: RegistryShape, no
     names = [present[fold(column)] for column in columns]
     rows: dict[str, tuple[str, ...]] = {}
     for place, record in records:
-        identifier, *cells = (
-            "" if record.get(name) is None else str(jsontext.spelling(record[name])) for name in names
-        )
-        if not identifier:
-            raise place.error(f'the row has no "{shape.column}"')
+        for name in names:
+            if name not in record or (name == names[0] and record[name] in ("", None)):
+                raise place.error(f'the row has no "{name}"')
+        identifier, *cells = (_text(record[name]) for name in names)
         if rows.setdefault(identifier, tuple(cells)) != tuple(cells):
             raise place.error(f'the ID "{identifier}" is here a second time, with other values')
     return Registry(at, rows, ground, PurePath(shape.file).name)
+
+
+def _text(cell: Json) -> str:
+    return "" if cell is None else str(unicodedata.normalize("NFC", jsontext.spelling(cell)))
 
 
 def _records(source: Node, column: str) -> list[tuple[Place, dict[str, Json]]]:

@@ -1,6 +1,7 @@
 """Turns the rows of a table into cases, in the shape that YAML would give them."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _FLAGS = ("must_pass", "ungraded")
 _REASONS = ("known_failure", "exclude")
 _NESTED = ("expect", "gold", "tag", "input")
 _KEYS = ("id", *_FLAGS, *_REASONS, *_NESTED)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me|a)?:?", re.IGNORECASE)
 
 Column = tuple[str, ...]
 """A case's key, and the path inside it."""
@@ -44,6 +46,12 @@ def table_cases(path: Path, settings: CaseFileShape, contract: Contract, inputs:
             if column[:1] in (("input",), ("expect",)):
                 raise place.error(f'the row ends before the column "{name}". Give it a cell, even an empty one.')
         named = [(n, column, cell) for n, column, cell in zip(grid.header, columns, cells, strict=False) if column]
+        if (
+            _TOTAL.fullmatch(cells[0])
+            and named[0][1] == ("id",)
+            and not any(c for _, column, c in named if column[0] == "input")
+        ):
+            raise place.error(f'this "{cells[0]}" row has no input, and looks like a sum of the others. Remove it.')
         yield Node(_case(named, reader, contract, place), place)
 
 

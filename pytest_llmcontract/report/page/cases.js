@@ -21,7 +21,7 @@ function outputPanel(suite, item, output) {
     output.reason && el("p", {}, output.reason),
     output.mismatches && table(["Pointer", "Expected", "Actual"], output.mismatches.map((row) => row.map((cell) => el("code", {}, cell)))),
     prompt && folded("Prompt", () => prompt.map((index) => [soft(suite.messages[index][0]), pre(suite.messages[index][1])])),
-    output.trace && folded(override === null ? "Trace: no override" : `Trace: first override at token ${override + 1}`, () => traceTable(output.trace)),
+    output.trace && folded(override === null ? "Trace: no override" : `Trace: first override at token ${override + 1}`, () => traceTable(output.trace), { className: "trace" }),
   );
 }
 

@@ -47,9 +47,12 @@ function abstention(suite) {
 function fields(suite) {
   const accuracies = (arm) => Object.fromEntries(Object.entries(arm.fields).map(([name, field]) => [name, field.accuracy]));
   const element = byArm(suite, "Accuracy by field", "Field", accuracies);
-  const matrices = suite.arms.flatMap((arm) => Object.entries(arm.fields).filter(([, field]) => field.confusion)
-    .map(([name, field]) => el("div", {}, el("h3", {}, `${name} in ${arm.name}`), confusionChart(field.confusion))));
-  if (element) element.append(el("div", { className: "columns" }, matrices));
+  suite.arms.forEach((arm, index) => {
+    const confused = Object.entries(arm.fields).filter(([, field]) => field.confusion);
+    const matrices = () => el("div", { className: "columns" },
+      confused.map(([name, field]) => el("div", {}, el("h3", {}, name), confusionChart(field.confusion))));
+    if (confused.length) element.append(folded(`Confusion in ${arm.name}`, matrices, { open: index === 0 }));
+  });
   return element;
 }
 
