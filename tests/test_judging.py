@@ -194,6 +194,13 @@ def test_scorers(project, judged, body, outcome):
     assert judged("1", 1, score="score.py:score", timeout=0.2).outcome == outcome
 
 
+def test_scorers_in_two_folders_each_get_their_own_helper(project, judged):
+    for folder, verdict in {"kind": True, "harsh": False}.items():
+        project.write(f"{folder}/helper.py", f"VERDICT = {verdict}")
+        project.write(f"{folder}/score.py", "import helper\nscore = lambda output, case: helper.VERDICT")
+        assert judged("1", 1, score=f"{folder}/score.py:score").correct == verdict
+
+
 def test_label_rate(project):
     project.write(
         "score.py",

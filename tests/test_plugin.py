@@ -170,8 +170,16 @@ def test_a_broken_conftest_leaves_no_pass(project):
     assert project.run().summary["verdict"] == "incomplete"
 
 
-def test_an_empty_option_is_refused(project):
-    project.suite().run("--llm-model=").assert_red("--llm-model is empty")
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--llm-model=", "--llm-model is empty"),
+        ("--llm-baseline=a/b", "nothing was compared"),
+        ("--llm-url=http://127.0.0.1:9", "would be ignored"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(project, option, cause):
+    project.suite().run(option).assert_red(cause)
 
 
 @pytest.mark.parametrize("marker", ["skip", "xfail"])

@@ -188,6 +188,7 @@ def _inlined(root: Json, node: Schema) -> Schema:
 def without_required(schema: Json) -> Json:
     """The schema that a part of a valid value meets."""
     dropped = {"required", "minProperties", "dependentRequired", "dependencies", "not", "if", "then", "else"}
+    dropped |= {"unevaluatedProperties", "unevaluatedItems"}
 
     def relax(node: Schema, _: Steps) -> Schema:
         return one_of_as_any_of({keyword: value for keyword, value in node.items() if keyword not in dropped})

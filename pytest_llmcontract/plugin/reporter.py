@@ -84,7 +84,10 @@ class Reporter:
             except UserError as error:
                 if not any(str(error).endswith(problem.partition("collected: ")[2]) for problem in self._problems):
                     self._problems[str(error)] = None
-        run, settings = RunRecord(records, list(self._problems)), services.settings
+        settings = services.settings
+        if records and settings.overrides.baseline and not any(record.suite.live_baselines for record in records):
+            self._problems["--llm-baseline was given, but no gate has versus: baseline, so nothing was compared"] = None
+        run = RunRecord(records, list(self._problems))
         figures = summary(run)
         self._lines += terminal.lines(run, figures)
         write_results(settings.out, run, figures, services.root)

@@ -65,8 +65,11 @@ def _check_grammars(
                 findings.faults[
                     f"{sheet.contract.node['output'].place}: the grammar does not compile. {inspection.refusal}"
                 ] = None
-        for text, taken in inspection.blocked.items():
-            case = texts[text]
+        # In a union the order of keys is partly the engine's choice, so the case's own order gets a try too.
+        retried = {sheet.as_written.get(text, text): text for text in inspection.blocked}
+        for again in inspector.inspect(engine, constraint, list(retried)).blocked if retried else ():
+            text = retried[again]
+            case, taken = texts[text], inspection.blocked[text]
             findings.faults[
                 f'{case.place}: case "{case.id}": the grammar cannot produce the expected answer, so the model is '
                 f"not to blame. {engine} stops at {clip(text[len(taken) :], 40)!r} in {clip(text)}"
@@ -80,6 +83,7 @@ class _AnswerSheet:
         self.contract = contract
         self._has_gold = has_gold
         self.texts: dict[Constraint, dict[str, Case]] = {}
+        self.as_written: dict[str, str] = {}
         self.decoded_under: set[Constraint] = set()
         self._partial: dict[int, tuple[Callable[[Json], str | None], Constraint]] = {}
         self._seen: dict[tuple[int, str], list[str]] = {}
@@ -123,7 +127,8 @@ class _AnswerSheet:
                         problem + ". Quote it." * problem.endswith(("is not of type 'string'", "is not text"))
                     )
                 if form.offer_abstain or not form.abstains(answer):
-                    self.texts.setdefault(constraint, {}).setdefault(form.write(answer), case)
+                    self.texts.setdefault(constraint, {}).setdefault(text := form.write(answer), case)
+                    self.as_written[text] = form.write(answer, reorder=False)
             except NoCounterpart as error:
                 yield f"the expected answer breaks the contract: {error}"
 

@@ -116,12 +116,12 @@ class Form:
             )
         return self.alignment.transducer.to_caller(value)
 
-    def write(self, value: Json) -> str:
+    def write(self, value: Json, *, reorder: bool = True) -> str:
         """A caller's value as the model should write it. Raises NoCounterpart."""
         value = self.alignment.transducer.to_model(value) if self.alignment else value
         if not self.output.is_json:
             return jsontext.spelling(value)
-        return jsontext.dumps(schemas.in_schema_order(self.model_schema, value), self.whitespace)
+        return jsontext.dumps(schemas.in_schema_order(self.model_schema, value) if reorder else value, self.whitespace)
 
     def problem(self, value: Json) -> str | None:
         """Why the caller would not take this value."""

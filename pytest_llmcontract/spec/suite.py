@@ -148,6 +148,8 @@ def _arms(shape: SuiteShape, node: Node, overrides: Overrides) -> dict[str, Arm]
         # The command line replaces the model under test, and leaves a control that has another one.
         if name == tested or not (arm.model or shapes[tested].model):
             model = _overridden(model, overrides.model, overrides)
+            if model and overrides.url and model.name.startswith("python:"):
+                raise node.error("--llm-url would be ignored, since the model is a function. Give --llm-model too.")
         if model is None and mode != "gold":
             raise node.error('the key "model" is missing, and there is no --llm-model')
         decoding = shape.decoding.model_copy(update=arm.decoding.given() if arm.decoding else {})

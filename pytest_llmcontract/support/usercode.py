@@ -18,6 +18,8 @@ from pytest_llmcontract.support.files import read_bytes
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Invalid, Place, UserError
 
+_PREFIX = "llmcontract_code_"
+
 
 class CodeFailed(UserError):
     """A user's function raised, exited or hung."""
@@ -53,18 +55,33 @@ def load_code(reference: str, base: Path) -> Code:
 def _load_file(path: Path) -> ModuleType:
     # Compiled from source, since a .pyc misses an edit of the same size within the same second.
     source = read_bytes(path)
-    name = "llmcontract_code_" + hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]
+    name = _PREFIX + hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]
     if name not in sys.modules:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+        _forget_namesakes(path.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
+        # Its folder comes first while it loads, as a script's does, and stays last for its later imports.
+        sys.path[:] = [str(path.parent), *sys.path, *[str(path.parent)] * (str(path.parent) not in sys.path)]
         try:
             exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            sys.path.remove(str(path.parent))
     return sys.modules[name]
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """Two folders may each have a helper.py, and a scorer must not be given the other's."""
+    modules = {name: vars(each) for name, each in list(sys.modules.items()) if type(each) is ModuleType}
+    files = {name: each["__file__"] for name, each in modules.items() if each.get("__file__")}
+    others = {Path(file).parent for name, file in files.items() if name.startswith(_PREFIX)} - {folder}
+    neighbours = {entry.name.removesuffix(".py") for entry in folder.iterdir()}
+    for name, file in files.items():
+        top = name.partition(".")[0]
+        if top in neighbours and any(Path(file).with_suffix("").is_relative_to(other / top) for other in others):
+            del sys.modules[name]
 
 
 @contextmanager

@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 from pytest_llmcontract.support.usercode import describe_exception
@@ -59,13 +58,12 @@ class Worker:
 class _Child:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.getenv("PYTHONPATH")]))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "PYTHONPATH": search_path, **environment},
+            env={**os.environ, **environment},
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout

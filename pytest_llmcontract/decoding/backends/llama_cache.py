@@ -62,6 +62,10 @@ class Cache:
         """Gives `target` the first `length` tokens of `source`, or all of them. Nothing is copied."""
         llama.llama_memory_seq_cp(self._memory, source, target, -1, length)
 
+    def is_whole(self, sequence: int) -> bool:
+        """In a model with a sliding window, llama.cpp may reuse the cells that have slid out of it."""
+        return bool(llama.llama_memory_seq_pos_min(self._memory, sequence) == 0)
+
     def drop(self, sequence: int) -> None:
         if not self._model.is_recurrent:
             self.share(sequence, self._grave)

@@ -84,6 +84,8 @@ class LlamaSequences:
 
     def _inherit(self, sequence: int, tokens: Sequence[int], tiled: int) -> int:
         """Shares what it can of the last tiled prompt, but leaves no run that is too short for a tile."""
+        if not self._cache.is_whole(self._donor):
+            return 0
         known = shared_length(self._donor_tokens, tokens[: min(tiled, len(tokens) - 1)])
         if known < tiled:
             known = min(known, tiled - _TILE)
