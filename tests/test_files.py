@@ -86,6 +86,15 @@ def test_a_spreadsheet_gives_the_same_cases(project, read):
     assert read("c.xlsx", sheet="Cases") == WANTED
 
 
+def test_a_merged_cell_holds_for_each_of_its_rows(project, read):
+    book = openpyxl.Workbook()
+    for row in (["q", "expect.zip", "expect.paid"], ["x", "1", True], ["y", "2"]):
+        book.active.append(row)
+    book.active.merge_cells("C2:C3")
+    book.save(project.path / "c.xlsx")
+    assert read("c.xlsx")[1][2] == {"zip": "2", "paid": True}
+
+
 def test_yaml_json_and_code_give_the_same_cases(project, read):
     records = [
         {"id": name, "input": values, "expect": expect, "tags": tags} for name, values, expect, tags, _ in WANTED

@@ -141,3 +141,8 @@ def test_the_triage_gates_refuse_a_worse_model(project):
     )
     run.assert_red("gate[right-enough]  FAIL", '/category  expected "')
     assert run.metric("validity") == 1
+
+
+def test_packing_and_growing_the_cache_changes_no_answer():
+    requests = [ask(f"Write a long story about {n} cats.", temperature=1, seed=n, max_tokens=200) for n in range(12)]
+    assert answers(SMOL, requests, batch=8)[::6] == answers(SMOL, requests[::6])

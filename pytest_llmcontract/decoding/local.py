@@ -124,6 +124,7 @@ class LocalDecoder:
         )
         try:
             for event in stream:
+                self._progress.tick()
                 compiling = requests[event.index] if isinstance(event, events.Compiling) else None
                 if isinstance(event, events.Step):
                     in_flight = in_flight.union(event.entered).difference(event.ended)

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from pytest_llmcontract.decoding.backends import Logits, Sequences
 from pytest_llmcontract.decoding.walker import Walker
-from pytest_llmcontract.models.chat import Prompt
+from pytest_llmcontract.models.chat import Prompt, shared_length
+
+# One call of the model must end well within the worker's deadline, however long the prompts are.
+_NEW_TOKENS_PER_START = 2048
 
 
 @dataclass
@@ -27,6 +30,7 @@ class TokenLoop:
         # In order, each prompt follows the one that it shares most with.
         self._waiting = deque(sorted(parties, key=lambda party: party.prompt.tokens))
         self._flying: list[Party] = []
+        self._filling = False
         self._companions = 1
         self._splits = 1
 
@@ -59,10 +63,15 @@ class TokenLoop:
 
         room = self._capacity - sum(map(load, self._flying))
         entering: list[Party] = []
-        if room >= self._capacity / 4:
-            while self._waiting and (load(self._waiting[0]) <= room or not (entering or self._flying)):
-                room -= load(self._waiting[0])
-                entering.append(self._waiting.popleft())
+        new_tokens = 0
+        self._filling |= room >= self._capacity / 4
+        while self._filling and self._waiting and new_tokens < _NEW_TOKENS_PER_START:
+            self._filling = load(self._waiting[0]) <= room or not (entering or self._flying)
+            if self._filling:
+                room -= load(party := self._waiting.popleft())
+                previous = entering[-1].prompt.tokens if entering else ()
+                new_tokens += len(party.prompt.tokens) - shared_length(previous, party.prompt.tokens)
+                entering.append(party)
         return entering
 
     def _advance(self, parties: list[Party], logits: Logits) -> list[Walker]:

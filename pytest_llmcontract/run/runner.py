@@ -183,7 +183,7 @@ class Runner:
                 missing.append(index)
         if not missing:
             return
-        with self.progress.task(title, "output") as update:
+        with self.progress.task(title, "output", len(missing)) as update:
             for count, (place, generation) in enumerate(decoder.generate([requests[i] for i in missing]), 1):
                 if key := keys[missing[place]]:
                     self.store.put(key, generation)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pytest_llmcontract.support.files import MAX_FILE_BYTES, read_bytes, read_text
 from pytest_llmcontract.support.text import some, unknown
@@ -85,18 +86,25 @@ def _sheets(path: Path, only: str | None) -> dict[str, list[Row]]:
     import python_calamine
 
     try:
-        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)), load_merged_cells=True)
         if only is not None and only not in book.sheet_names:
             raise Place(path).error(unknown("sheet", only, book.sheet_names))
-        cells = {
-            n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names if only in (None, n)
-        }
+        cells = {n: _cells(book.get_sheet_by_name(n)) for n in book.sheet_names if only in (None, n)}
     except UserError:
         raise
     except Exception as error:
         raise Place(path).error(f"not a readable xlsx file: {error}") from None
     texts = {name: enumerate(([_text(cell) for cell in row] for row in rows), 1) for name, rows in cells.items()}
     return {name: [(line, row) for line, row in rows if any(row)] for name, rows in texts.items()}
+
+
+def _cells(sheet: Any) -> list[list[object]]:
+    """A cell merged down several rows holds for each of them, as it looks to."""
+    rows: list[list[object]] = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _text(cell: object) -> str:

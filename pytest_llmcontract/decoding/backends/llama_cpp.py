@@ -112,7 +112,7 @@ class LlamaSequences:
         self._free.append(sequence)
 
     def _logits(self, scores: NDArray[np.float32]) -> Logits:
-        return _Logits(scores[:, : len(self.tokenizer.vocabulary.tokens)])
+        return NumpyLogits(scores[:, : len(self.tokenizer.vocabulary.tokens)])
 
 
 def _tiled_length(prompt: Prompt) -> int:
@@ -125,7 +125,7 @@ def _even_parts(rows: list[Row], limit: int) -> list[list[Row]]:
     return [rows[len(rows) * part // count : len(rows) * (part + 1) // count] for part in range(count)]
 
 
-class _Logits:
+class NumpyLogits:
     def __init__(self, scores: NDArray[np.float32]) -> None:
         self._scores = scores
 
