@@ -86,10 +86,12 @@ def _sheets(path: Path, only: str | None) -> dict[str, list[Row]]:
     import python_calamine
 
     try:
-        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)), load_merged_cells=True)
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
         if only is not None and only not in book.sheet_names:
             raise Place(path).error(unknown("sheet", only, book.sheet_names))
-        cells = {n: _cells(book.get_sheet_by_name(n)) for n in book.sheet_names if only in (None, n)}
+        cells = {
+            n: _cells(book.get_sheet_by_name(n, load_merged_cells=True)) for n in book.sheet_names if only in (None, n)
+        }
     except UserError:
         raise
     except Exception as error:
