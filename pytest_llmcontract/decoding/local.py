@@ -69,7 +69,7 @@ class LocalDecoder:
         return {
             "backend": self._backend,
             "device": f"{hardware.device(self._backend)} ({platform.machine()})",
-            "weights": fingerprint(source.weights()),
+            "weights": ":".join(filter(None, [fingerprint(source.weights()), source.quantisation])),
             "precision": source.quantisation or model.dtype,
             "tokenizer": fingerprint(source.settings()),
             "adapter": adapter and fingerprint(adapter.weights() + adapter.settings()),

@@ -7,6 +7,7 @@ from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Json
 
 _WORDS = {"backend": "back end", "align": "alignment", "template": "template settings"}
+_WORDS |= {"tokenizer": "tokenizer or config"}
 
 
 def conditions(arm: Arm, decoder: Mapping[str, Json]) -> dict[str, Json]:
