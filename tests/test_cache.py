@@ -72,6 +72,13 @@ def test_a_function_is_cached_only_under_a_revision(project):
     assert work(project.suite(model=PINNED, contract=contract(prompt={"user": "Q: {{ q }}"})).run()) == (10, 0)
 
 
+def test_a_namesake_in_another_folder_is_another_model(project):
+    project.suite(model=PINNED).run().assert_green()
+    project.write("other/model.py", "reply = lambda request: 'nonsense'")
+    project.write("other/s.suite.yaml", (project.path / "s.suite.yaml").read_text())
+    assert work(project.run("other").assert_red()) == (10, 0)
+
+
 def test_errors_are_not_kept(project):
     project.suite(answers=replies(10) | {"c3": "RAISE"}, model=PINNED).run().assert_red()
     assert work(project.suite(answers=replies(10), model=PINNED).run().assert_green()) == (1, 9)

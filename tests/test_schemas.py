@@ -76,9 +76,9 @@ def test_the_json_schema_test_suite(data):
     assert checked > 1200
 
 
-def test_real_schemas_load_decode_and_refuse_what_is_invalid(data):
+def test_real_schemas_load_decode_and_agree_with_their_labels(data):
     entries = [json.loads(line) for line in (data / "schemas" / "schemas.jsonl").read_text("utf-8").split("\n") if line]
-    undecodable, let_through = [], []
+    undecodable, disagreements = [], []
     with closing(Inspector()) as inspector:
         for entry in entries:
             try:
@@ -89,8 +89,8 @@ def test_real_schemas_load_decode_and_refuse_what_is_invalid(data):
                 continue
             if inspector.inspect("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:
                 undecodable.append(entry["id"])
-            let_through += [
-                entry["id"] for test in entry["tests"] if not test["valid"] and not output.problem(test["data"])
+            disagreements += [
+                entry["id"] for test in entry["tests"] if test["valid"] != (output.problem(test["data"]) is None)
             ]
-    assert let_through == []
+    assert disagreements == []
     assert len(undecodable) <= 0.02 * len(entries), undecodable

@@ -115,7 +115,7 @@ class _Flattener:
             raise SchemaFault(at, f'"$ref": "{reference}" does not lead to a schema')
         if id(resolved.contents) not in self._names:
             name = re.sub(r"\W", "_", re.split("[/#]", reference.rstrip("#/"))[-1], flags=re.ASCII) or "root"
-            name += f"_{len(self._names)}" * (name in self._definitions)
+            name += f"_{len(self._names)}" if name in self._definitions else ""
             self._names[id(resolved.contents)] = f"#/$defs/{name}"
             self._definitions[name] = None
             self._to_do.append((name, resolved))

@@ -1,6 +1,6 @@
 """JSON Pointers, in which `*` stands for every item of an array."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from pytest_llmcontract.values import Json
@@ -16,6 +16,12 @@ def parse(pointer: str) -> Steps:
 
 def spell(steps: Steps) -> str:
     return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def located(place: Iterable[object], cause: str) -> str:
+    """A message about a place in a value. The whole value needs no pointer."""
+    where = spell(tuple(map(str, place)))
+    return f"{where}: {cause}" if where else cause
 
 
 def find(value: Json, steps: Steps, at: Steps = ()) -> Iterator[tuple[Steps, Json]]:

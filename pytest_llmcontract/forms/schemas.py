@@ -126,7 +126,7 @@ def places(root: Json, max_depth: int = 8, limit: int = 2_000) -> list[tuple[Ste
     for steps, nodes, above in found:
         identities = {id(node) for node in nodes}
         if len(steps) < max_depth and len(found) < limit and not identities & above:
-            for step in keys(nodes) + ["*"] * any(isinstance(node.get("items"), dict) for node in nodes):
+            for step in keys(nodes) + (["*"] if any(isinstance(node.get("items"), dict) for node in nodes) else []):
                 found.append(((*steps, step), children(root, nodes, step), above | identities))
     return [(steps, nodes) for steps, nodes, _ in found]
 

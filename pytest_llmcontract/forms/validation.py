@@ -21,7 +21,7 @@ _EMAIL = patterns.ecma(r'^(?:[\w!#$%&\'*+/=?^`{|}~-]+(?:\.[\w!#$%&\'*+/=?^`{|}~-
 
 class SchemaFault(ValueError):
     def __init__(self, steps: pointer.Steps, cause: str) -> None:
-        super().__init__(f"{pointer.spell(steps)}: {cause}" if steps else cause)
+        super().__init__(pointer.located(steps, cause))
         self.steps = steps
 
 
@@ -60,10 +60,7 @@ class Validator:
 
     def problem(self, value: Json) -> str | None:
         error = jsonschema.exceptions.best_match(self._validator.iter_errors(value))
-        if error is None:
-            return None
-        where = pointer.spell(tuple(map(str, error.absolute_path)))
-        return f"{where}: " * bool(where) + clip(error.message, 300)
+        return None if error is None else pointer.located(error.absolute_path, clip(error.message, 300))
 
 
 @cache

@@ -60,7 +60,7 @@ def register(suite: Suite, reason: str | None) -> str:
             raise UserError(
                 f"the exam has changed: {some(changes, 10)}. To amend the lock, say why with --reason TEXT."
             )
-        more = [f"and {len(changes) - _CHANGES_KEPT:,} more"] * (len(changes) > _CHANGES_KEPT)
+        more = [f"and {len(changes) - _CHANGES_KEPT:,} more"] if len(changes) > _CHANGES_KEPT else []
         lock["amendments"].append({"date": today, "reason": reason, "changes": changes[:_CHANGES_KEPT] + more})
     elif reason and not path.exists():
         lock["reason"] = reason

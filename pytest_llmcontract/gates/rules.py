@@ -64,7 +64,8 @@ def _faults(suite: Suite, gate: GateShape) -> Iterator[str]:
             slices.setdefault(name, []).append(case)
     for name, cases in slices.items():
         if cause := _why_it_cannot_pass(suite, gate, cases):
-            yield ("no result could pass it" + f' where {gate.each} is "{name}"' * bool(gate.each) + f": {cause}")
+            where = f' where {gate.each} is "{name}"' if gate.each else ""
+            yield f"no result could pass it{where}: {cause}"
 
 
 def _option_faults(gate: GateShape) -> Iterator[str]:
@@ -83,7 +84,7 @@ def _option_faults(gate: GateShape) -> Iterator[str]:
     metric = metric_of(gate)
     paired_rate = metric.kind == "rate" and metric.fixed_denominator
     if gate.confidence and not (paired_rate if gate.versus else metric.kind in ("rate", "discrimination")):
-        what = gate.metric + " with versus" * bool(gate.versus)
+        what = gate.metric + (" with versus" if gate.versus else "")
         yield f"{what} has no interval that is known to cover, so it takes no confidence"
 
 

@@ -94,7 +94,7 @@ def _decide(gate: GateShape, results: list[Result], others: list[Result]) -> Ver
         return Verdict("inconclusive", reason=cause)
     if not results:
         return Verdict(
-            "inconclusive", reason="nothing to count: no counted case" + " has these tags" * bool(gate.where)
+            "inconclusive", reason="nothing to count: no counted case" + (" has these tags" if gate.where else "")
         )
     metric = metric_of(gate)
     if gate.versus is None:

@@ -73,15 +73,10 @@ class SuiteItem(pytest.Function, _Named):
     def runtest(self) -> None:
         with as_message():
             faults = self.faults()
+        if len(faults) > _SHOWN_FAULTS:
+            faults = [*faults[:_SHOWN_FAULTS], f"and {len(faults) - _SHOWN_FAULTS} more"]
         if faults:
-            fail(
-                "\n".join(
-                    [
-                        *faults[:_SHOWN_FAULTS],
-                        *[f"and {len(faults) - _SHOWN_FAULTS} more"] * (len(faults) > _SHOWN_FAULTS),
-                    ]
-                )
-            )
+            fail("\n".join(faults))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
         # pytest's own would read the source of every frame, even for an xfail.
@@ -149,7 +144,7 @@ class CaseItem(SuiteItem):
         if case.role == "known_failure":
             pytest.xfail(printable(clip(f"known failure: {case.reason}")))
         first = misses[0]
-        samples = f" in {len(misses)} of {plural(len(self._results), 'sample')}" * (len(self._results) > 1)
+        samples = f" in {len(misses)} of {plural(len(self._results), 'sample')}" if len(self._results) > 1 else ""
         why = "It must pass." if case.role == "must_pass" else "No gate in this run answers for it."
         details = [
             *phrases.miss_lines(first)[:10],
@@ -188,7 +183,7 @@ class GateItem(SuiteItem):
         message = phrases.gate_failure(record, name, verdict, str(Place(self.sitting.services.settings.out / HTML)))
         first = next((result for result in phrases.culprits(record, name, verdict)), None)
         rerun = first and verdict.value is not None and self.sitting.rerun(f"case[{first.case}-{first.arm}]")
-        return [message + f"\n  rerun one: {rerun}" * bool(rerun)]
+        return [message + (f"\n  rerun one: {rerun}" if rerun else "")]
 
 
 @dataclass(frozen=True)

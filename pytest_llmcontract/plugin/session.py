@@ -123,7 +123,7 @@ class Session:
         self._note_suite(suite.path)
         samples = range(suite.arms[arm].decoding.samples)
         picks = [items.Pick(sitting, case, arm, sample) for case in suite.cases for sample in samples]
-        names = [f"{pick.case.id}-{arm}" + f"-{pick.sample}" * (len(samples) > 1) for pick in picks]
+        names = [f"{pick.case.id}-{arm}" + (f"-{pick.sample}" if len(samples) > 1 else "") for pick in picks]
         marked = [
             pytest.param(pick, id=name, marks=pytest.mark.llm_contract) for pick, name in zip(picks, names, strict=True)
         ]

@@ -77,7 +77,8 @@ class Sitting:
     def _decode(self, index: int, decoders: GetDecoder) -> None:
         suite = self.suite
         wanted = [(suite.by_id[case], suite.every_arm[arm]) for case, arm in self._chunks[index]]
-        title = f"decoding {suite.path.name}" + f", part {index + 1} of {len(self._chunks)}" * (len(self._chunks) > 1)
+        part = f", part {index + 1} of {len(self._chunks)}" if len(self._chunks) > 1 else ""
+        title = f"decoding {suite.path.name}{part}"
         work = self._ledger.once(
             suite.path, "work", str(index), lambda: self.services.runner.run(wanted, decoders, title)
         )
@@ -115,7 +116,7 @@ class Sitting:
         return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
     def rerun(self, item: str = "") -> str:
-        target = os.path.relpath(self.suite.path, self.services.here) + f"::{item}" * bool(item)
+        target = os.path.relpath(self.suite.path, self.services.here) + (f"::{item}" if item else "")
         return f"{self.services.settings.command} {shlex.quote(target)}"
 
     def record(self, outcomes: Mapping[str, str | None]) -> SuiteRecord:

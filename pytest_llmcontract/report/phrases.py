@@ -30,7 +30,7 @@ def metric_text(name: str, entry: Json) -> str:
     span = (
         "" if entry["low"] is None else f" [{figure(entry['low'], share=share)}, {figure(entry['high'], share=share)}]"
     )
-    return figure(entry["value"], share=share) + "%" * share + span
+    return figure(entry["value"], share=share) + ("%" if share else "") + span
 
 
 def subject(gate: GateShape) -> str:
@@ -45,16 +45,16 @@ def gate_figures(gate: GateShape, verdict: Verdict) -> str:
     if verdict.value is None:
         return text
     if signed and verdict.own is not None and verdict.other is not None:
-        other = figure(verdict.other, share=share) + "%" * share
+        other = figure(verdict.other, share=share) + ("%" if share else "")
         text += f" {_level(verdict.own, verdict.n, share)}, {gate.versus} {other}:"
         text += f" {figure(verdict.value, share=share, signed=True)}{' points' * share}"
     else:
-        text += f" {_level(verdict.value, verdict.n, share)}" + f" against {gate.versus}" * bool(gate.versus)
+        text += f" {_level(verdict.value, verdict.n, share)}" + (f" against {gate.versus}" if gate.versus else "")
     if verdict.low is not None and verdict.high is not None:
         text += (
             f" [{figure(verdict.low, share=share, signed=signed)}, {figure(verdict.high, share=share, signed=signed)}]"
         )
-    unit = "%" * (share and not signed)
+    unit = "%" if share and not signed else ""
     limits = [f"{bounds.SIGNS[key]} {_limit(float(limit), share)}{unit}" for key, limit in bounds.bounds(gate).items()]
     confidence = f" at {100 * gate.confidence:g}% confidence" if gate.confidence else ""
     return text + (f", needs {' and '.join(limits)}{confidence}" if limits else "")
@@ -79,7 +79,7 @@ def gate_remarks(record: SuiteRecord, name: str, verdict: Verdict) -> list[str]:
     changed = record.changed_since_baseline(gate.arm or "") if gate.versus == "baseline" else None
     if changed is not None:
         paired.append(f"Changed since the baseline: {', '.join(changed) or 'nothing'}.")
-    remarks += [" ".join(paired)] * bool(paired)
+    remarks += [" ".join(paired)] if paired else []
     if verdict.p is not None:
         drop = verdict.detectable_drop
         size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
@@ -113,7 +113,7 @@ def gate_failure(record: SuiteRecord, name: str, verdict: Verdict, report: str, 
     lines = gate_remarks(record, name, verdict)
     against = culprits(record, name, verdict) if verdict.value is not None else []
     lines += [f"{result.case}  {line}" for result in against[:shown] for line in miss_lines(result)[:3]]
-    lines += [f"{len(against) - shown} more in {report}"] * (len(against) > shown)
+    lines += [f"{len(against) - shown} more in {report}"] if len(against) > shown else []
     return "\n  ".join([gate_line(name, record.suite.gates[name], verdict), *lines])
 
 
@@ -130,7 +130,7 @@ def override_line(result: Result) -> str | None:
 def run_line(record: SuiteRecord) -> str:
     conditions = record.conditions(record.suite.tested.name)
     where = ", ".join(filter(None, map(conditions.get, ("backend", "device"))))
-    model = f"{conditions['model'] or 'gold outputs'}" + f" on {where}" * bool(where)
+    model = f"{conditions['model'] or 'gold outputs'}" + (f" on {where}" if where else "")
     return f"{model}: {record.work.generated:,} generated, {record.work.cached:,} cached"
 
 

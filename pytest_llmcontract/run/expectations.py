@@ -124,7 +124,8 @@ class _AnswerSheet:
             try:
                 if problem:
                     raise NoCounterpart(
-                        problem + ". Quote it." * problem.endswith(("is not of type 'string'", "is not text"))
+                        problem
+                        + (". Quote it." if problem.endswith(("is not of type 'string'", "is not text")) else "")
                     )
                 if form.offer_abstain or not form.abstains(answer):
                     self.texts.setdefault(constraint, {}).setdefault(text := form.write(answer), case)

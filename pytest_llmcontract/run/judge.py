@@ -107,7 +107,7 @@ def _score(contract: Contract, case: Case, answer: Json) -> Findings:
         raise UserError(f"{contract.score.reference} returned {returned!r:.80}, not a bool or a Score")
     if score.correct:
         return {"outcome": "correct", "label": score.label}
-    label = f' as "{score.label}"' * bool(score.label)
+    label = f' as "{score.label}"' if score.label else ""
     reason = f"the scorer refused {jsontext.show(answer)}{label}, for the expectation {jsontext.show(case.expect)}"
     return {"outcome": "wrong", "label": score.label, "reason": reason}
 

@@ -63,7 +63,7 @@ def compile_alignment(schema: Json, rules: Mapping[Steps, AlignRule]) -> Alignme
                 aligned, domain = _retype(aligned, domain, steps, nodes, rule.as_)
                 transducer.at(steps).kind = rule.as_
                 strings = [node for node in nodes if "string" in schemas.types([node])]
-                narrowed += [pointer.spell(steps)] * any(spellings.proven_kind(n) != rule.as_ for n in strings)
+                narrowed += [pointer.spell(steps)] if any(spellings.proven_kind(n) != rule.as_ for n in strings) else []
             if rule.values:
                 transducer.at(steps).values = pairs = _value_pairs(nodes, rule.values)
                 aligned = _revalue(aligned, steps, pairs)
@@ -82,7 +82,7 @@ def _reach(schema: Json, steps: Steps) -> list[Schema]:
     nodes = schemas.at(schema, ())
     for step in steps:
         _refuse_opaque(nodes)
-        known = schemas.keys(nodes) + ["*"] * any("items" in node for node in nodes)
+        known = schemas.keys(nodes) + (["*"] if any("items" in node for node in nodes) else [])
         if step not in known:
             raise ValueError(unknown("field", step, known))
         nodes = schemas.children(schema, nodes, step)

@@ -36,7 +36,7 @@ def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[C
         if len(cases) == before:
             raise entry.error(f"there are no cases in {jsontext.show(entry.value)}")
     if all(case.role == "excluded" for case in cases.values()):
-        raise node.error("the suite has no cases" + " but excluded ones" * bool(cases))
+        raise node.error("the suite has no cases" + (" but excluded ones" if cases else ""))
     return list(cases.values())
 
 

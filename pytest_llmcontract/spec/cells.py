@@ -43,7 +43,7 @@ class CellReader:
         if "boolean" in types and (flag := yes_or_no(text)) is not None:
             return flag
         raise ValueError(
-            "is not of type " + " or ".join(sorted(types)) + " in JSON" * bool(types & {"array", "object"})
+            "is not of type " + " or ".join(sorted(types)) + (" in JSON" if types & {"array", "object"} else "")
         )
 
     def _string(self, text: str, nodes: list[Schema], types: set[str]) -> Json:

@@ -132,7 +132,7 @@ def check_field(schema: Json, steps: Steps, node: Node) -> None:
         inner, known = schemas.children(schema, nodes, step), schemas.keys(nodes)
         described = known or any("items" in each for each in nodes) or schemas.types(nodes) - {"object", "array"}
         if described and not inner and not any("patternProperties" in each for each in nodes):
-            known += ["*"] * ("array" in schemas.types(nodes))
+            known += ["*"] if "array" in schemas.types(nodes) else []
             raise node.error(f'"{pointer.spell(steps)}": ' + unknown("field", step, known))
         nodes = inner
 

@@ -133,10 +133,7 @@ class Form:
         for registry in self.registries:
             for place, identifier in registry.ids_in(value):
                 if identifier not in registry.rows and not self._is_abstain_value(registry, identifier):
-                    return (
-                        f"{pointer.spell(place)}: " * bool(place)
-                        + f"{jsontext.show(identifier)} is not in {registry.name}"
-                    )
+                    return pointer.located(place, f"{jsontext.show(identifier)} is not in {registry.name}")
         return None
 
     def _is_abstain_value(self, registry: Registry, identifier: str) -> bool:

@@ -86,8 +86,7 @@ class Output:
                 self._adapter.validate_json(jsontext.dumps(value))
             except pydantic.ValidationError as failure:
                 error = failure.errors()[0]
-                where = pointer.spell(tuple(map(str, error["loc"])))
-                return f"{where}: " * bool(where) + error["msg"]
+                return pointer.located(error["loc"], error["msg"])
         return None
 
 
@@ -146,7 +145,7 @@ def _grammar(node: Node) -> Output:
         gbnf.parse(source)
     except gbnf.GrammarError as error:
         where = Place(file, error.line) if file else node.place
-        raise where.error(f"line {error.line} of the grammar: " * (not file) + str(error)) from None
+        raise where.error((f"line {error.line} of the grammar: " if not file else "") + str(error)) from None
     return Output("grammar", source)
 
 

@@ -50,7 +50,7 @@ class Registry:
             ids = [jsontext.loads(text) for text in ids if spellings.is_canonical(text, "number")]
         if (listed := schemas.members(node)) is not None:
             ids = [member for member in listed if jsontext.spelling(member) in self.rows]
-        more = [value for value in [*extra, *[None] * ("null" in types)] if value not in ids]
+        more = [value for value in [*extra, *([None] if "null" in types else [])] if value not in ids]
         return {keyword: value for keyword, value in node.items() if keyword != "const"} | {"enum": ids + more}
 
 

@@ -78,7 +78,7 @@ def retyped(node: Schema, kind: str) -> Schema:
         raise ValueError(f"none of its strings is the canonical spelling of a value of type {kind}")
     if kind == "boolean" and len(values) == 2:
         return result
-    return result | {"enum": values + [None] * (nullable and None in (listed or [None]))}
+    return result | {"enum": values + ([None] if nullable and None in (listed or [None]) else [])}
 
 
 def _range(allows: Callable[[str], bool], kind: str) -> Schema:

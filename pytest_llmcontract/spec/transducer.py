@@ -69,7 +69,7 @@ class Transducer:
             raise self._refusal(str(error)) from None
 
     def _refusal(self, cause: str) -> NoCounterpart:
-        return NoCounterpart(f"{pointer.spell(self.place)}: " * bool(self.place) + cause)
+        return NoCounterpart(pointer.located(self.place, cause))
 
 
 _UNCHANGED = Transducer()

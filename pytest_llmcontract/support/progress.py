@@ -51,7 +51,7 @@ class _Meter:
         elapsed, scaled = now - self._started, self._unit == "B"
         line = tqdm.format_meter(round(done), total, elapsed, 0, self._title, unit=self._unit, unit_scale=scaled)
         # The first line goes below pytest's own. A live one is then written over, and taken away at the end.
-        self._write("\n" * (self._shown == self._started) + (f"\r{line}\x1b[K" if self._live else f"{line}\n"))
+        self._write(("\n" if self._shown == self._started else "") + (f"\r{line}\x1b[K" if self._live else f"{line}\n"))
         self._shown = now
 
     def close(self) -> None:

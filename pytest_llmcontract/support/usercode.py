@@ -61,7 +61,7 @@ def _load_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         # Its folder comes first while it loads, as a script's does, and stays last for its later imports.
-        sys.path[:] = [str(path.parent), *sys.path, *[str(path.parent)] * (str(path.parent) not in sys.path)]
+        sys.path[:] = [str(path.parent), *sys.path, *([str(path.parent)] if str(path.parent) not in sys.path else [])]
         try:
             exec(compile(source, path, "exec"), vars(module))
         except BaseException:

@@ -31,7 +31,13 @@ class PythonDecoder:
     def cache_key(self, request: Request) -> str | None:
         if self._model.revision is None:
             return None
-        model = [self._model.name, self._model.revision, self._model.reasoning and self._model.reasoning.end]
+        # The file counts too, since two folders may each have a model.py.
+        model = [
+            self._model.name,
+            str(self._code.file),
+            self._model.revision,
+            self._model.reasoning and self._model.reasoning.end,
+        ]
         names = [request.input, request.case_id, request.arm, request.sample, request.attempt, request.seed]
         return digest([model, request.sampling(), names])
 
