@@ -185,3 +185,9 @@ def test_partial_reordered_and_casefolded_expectations_are_fine(project):
 
 def test_a_wrong_gold_output_is_named(project):
     project.suite([case("c", {"a": 1}, gold={"a": 2})]).run("-k", "expectations").assert_red("gold output is not right")
+
+
+def test_each_arms_own_engine_is_asked(project):
+    keys = {"contract": contract(closed(a=TEXT | {"pattern": '^[a-z"]+$'})), "arms": {"x": {"engine": "xgrammar"}}}
+    run = project.suite([case("c", {"a": 'a"b'})], **keys).run("-k", "expectations")
+    run.assert_red("the model is not to blame. xgrammar stops at")

@@ -6,11 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
-from tiny_models import make_checkpoint
+from tiny_models import answers, ask, make_checkpoint
 
-from pytest_llmcontract import Model
+from pytest_llmcontract import Constraint, Model
 from pytest_llmcontract.decoding.backends.llama_cpp import LlamaSequences
 from pytest_llmcontract.models.architectures import convertible_config
 from pytest_llmcontract.models.chat import Chat
@@ -136,3 +137,39 @@ def test_stop_tokens_come_from_every_file(tmp_path, tiny):
     folder = shutil.copytree(tiny, tmp_path / "model")
     (folder / "generation_config.json").write_text('{"eos_token_id": [0, 3]}')
     assert checkpoint_tokenizer(folder).vocabulary.stop == {0, 2, 3}
+
+
+def test_a_sharded_checkpoint_in_half_precision(tmp_path, tiny, own_home):
+    folder = shutil.copytree(tiny, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    transformers.AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.float16).save_pretrained(
+        folder, max_shard_size="1MB"
+    )
+    assert len(Source(folder).weights()) > 1
+    assert logit_error(folder) < 0.005
+
+
+def test_a_sentencepiece_tokenizer_with_byte_fallback(tmp_path, smol, own_home):
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "▁a", "ab"]
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.BPE({p: n for n, p in enumerate(pieces)}, [("▁", "a"), ("a", "b")], byte_fallback=True)
+    )
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = tokenizers.decoders
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    make_checkpoint(tmp_path, "llama", smol, vocab_size=len(pieces))
+    template = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{% endfor %}"
+    reference = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+    reference.save_pretrained(tmp_path)
+    assert (
+        list(Chat(checkpoint_tokenizer(tmp_path), {}).encode(CHAT).tokens)
+        == reference.apply_chat_template(CHAT)["input_ids"]
+    )
+    rule = Constraint("regex", "ab a🦔")
+    assert [
+        each.text
+        for each in answers(tmp_path, [ask("a", constraint=rule, engine=e) for e in ("llguidance", "xgrammar")])
+    ] == [rule.source] * 2

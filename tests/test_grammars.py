@@ -15,6 +15,7 @@ from pytest_llmcontract.decoding.inspector import Inspector
 from pytest_llmcontract.forms import gbnf
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.spec.outputs import Output
+from pytest_llmcontract.values import UserError
 
 ENGINES = ["llguidance", "xgrammar"]
 TEXTS = ["".join(letters) for length in range(6) for letters in itertools.product("abé", repeat=length)]
@@ -150,3 +151,29 @@ def test_a_bad_grammar_is_refused(source, line, cause):
     with pytest.raises(gbnf.GrammarError, match=cause) as refusal:
         gbnf.parse(source)
     assert refusal.value.line == line
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "string", "pattern": "^[^;]{2,150}$"}, '"ab"'),
+        (
+            {"oneOf": [{"oneOf": [closed(a={"type": "integer"}), closed(a={"type": "number"})]}, {"type": "null"}]},
+            "null",
+        ),
+        ({"type": "object", "required": ["a"]}, '{"a": 1}'),
+    ],
+)
+def test_schemas_that_have_broken_compilers(inspector, engine, schema, text):
+    assert accepted(inspector, engine, Constraint("schema", json.dumps(schema)), [text]) == [text]
+
+
+def test_a_matcher_that_has_failed_is_not_taken_for_finished(smol):
+    matcher = (
+        load_engine("llguidance", checkpoint_tokenizer(smol).vocabulary).compile(Constraint("regex", "a+")).start()
+    )
+    matcher._matcher.consume_token(500)
+    assert matcher._matcher.is_stopped() and not matcher.is_closed()
+    with pytest.raises(UserError, match="llguidance"):
+        matcher.allowed()

@@ -111,3 +111,13 @@ def test_progress_is_rare_and_plain_in_a_log(monkeypatch):
         ["30/100", "[00:30<01:10,"],
         ["60/100", "[01:00<00:40,"],
     ]
+
+
+def test_big_integers_are_exact_from_the_file_to_the_page(project, open_report):
+    project.write("c.csv", f"id,q,expect.a\nc,x,{2**53 + 1}")
+    run = project.suite(["c.csv"], {"c": {"a": 2**63 + 1}}, gates={"g": {"metric": "accuracy"}}).run()
+    assert (run.rows[0]["expect"], run.rows[0]["value"]) == ({"a": 2**53 + 1}, {"a": 2**63 + 1})
+    page = open_report()
+    page.locator(".case > summary").click()
+    page.wait_for_selector(".case td")
+    assert page.locator(".case td").all_inner_texts() == ["/a", str(2**53 + 1), str(2**63 + 1)]

@@ -1,6 +1,7 @@
 """The transformers back end against plain `generate`. It runs on CUDA where there is one."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from tiny_models import answers, ask, make_checkpoint
 from xgrammar.contrib.hf import LogitsProcessor
 
 from pytest_llmcontract import Constraint, Model
-from pytest_llmcontract.decoding import events
+from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
 from pytest_llmcontract.decoding.host import Host
 from pytest_llmcontract.models.resolve import Source
@@ -114,3 +115,16 @@ def test_the_batch_is_halved_when_memory_runs_out(tiny, monkeypatch):
 
     monkeypatch.setattr(PackedSequences, "_forward", cramped)
     assert texts(loaded, batch=8) == roomy and refused
+
+
+def test_the_models_own_sampling_defaults_do_not_apply(tmp_path, tiny):
+    folder = shutil.copytree(tiny, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 5.0, "repetition_penalty": 9.0}')
+    assert texts(host(folder)) == texts(host(tiny))
+
+
+def test_xdist_workers_share_out_the_visible_gpus(monkeypatch):
+    monkeypatch.setattr(hardware, "cuda_devices", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
+    given = [hardware.worker_environment(hardware.gpu_for(worker))["CUDA_VISIBLE_DEVICES"] for worker in range(3)]
+    assert given == ["4", "7", "4"]
