@@ -106,7 +106,7 @@ def prompt_rate(weights, _, threads):
 
     model = Llama(weights, n_ctx=512, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False)
     rates = []
-    for length in (128, 256, 256, 512):
+    for length in (128, 256, 512) * 3:
         model.reset()
         started = time.perf_counter()
         model.eval(list(range(100, 100 + length)))
