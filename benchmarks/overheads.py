@@ -22,6 +22,11 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PYTEST = [sys.executable, "-m", "pytest", "--llm-contract", "-q"]
 COMMAND = str(Path(sys.executable).with_name("llmcontract"))
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+OWN_TEST = """import pytest
+@pytest.mark.llm_suite("s.suite.yaml")
+def test_valid(llm_result):
+    assert llm_result.valid
+"""
 
 
 def show(title, command):
@@ -73,6 +78,14 @@ def main():
     show("registering it", [COMMAND, "register", "s.suite.yaml"])
     show("adding a case to it", [COMMAND, "add", "s.suite.yaml", "--input", '{"n": "1"}', "--expect", '{"n": 1}'])
     Path("s.lock.json").unlink()
+    inline = [{"input": {"n": str(n)}, "expect": {"n": n}, "tags": {"t": n % 20}} for n in range(5_000)]
+    gates = {"paired": {"metric": "accuracy", "versus": "free", "each": "t"}}
+    write_suite(0, "python:app.py:reply", cases=inline, arms=["constrained", "free"], gates=gates)
+    show("5,000 cases in YAML, two arms, a paired gate on 20 slices", PYTEST)
+    write_suite(10_000, "python:app.py:reply")
+    Path("test_own.py").write_text(OWN_TEST)
+    show("10,000 cases through llm_result", [*PYTEST, "test_own.py"])
+    Path("test_own.py").unlink()
     write_suite(1_000, MODEL, decoding={"max_tokens": 2})
     subprocess.run(PYTEST, capture_output=True, check=True)
     show("1,000 cases, local model, cached", PYTEST)

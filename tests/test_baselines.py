@@ -103,3 +103,20 @@ def test_a_live_baseline(project):
     run = project.suite(answers=replies(10, wrong=[4]), gates=GATES).run("--llm-baseline=python:old.py:reply")
     assert run.assert_red("Changed since the baseline: model.").gate()["lost_cases"] == ["c4"]
     assert len(run.rows) == 10 and project.cli("verify", "llm-results") == 0
+
+
+def test_a_format_1_file_opens(project):
+    lines = [
+        {"format": 1, "outputs": 2, "reason": None, "arms": {"constrained": {"backend": "python"}}},
+        {"case": "c0", "arm": "constrained", "sample": 0, "input": "41ac7e4ca4bf", "text": '{"a": 0}', "tokens": 6},
+        {
+            "case": "c1",
+            "arm": "constrained",
+            "sample": 0,
+            "input": "15edea27a1f3",
+            "text": '{"a": 1}',
+            "truncated": True,
+        },
+    ]
+    project.write("s.baseline.jsonl", "\n".join(map(json.dumps, lines)))
+    assert project.suite(numbered(2), gates=GATES).run().assert_green().gate()["gained_cases"] == ["c1"]
