@@ -76,7 +76,10 @@ def is_gone(process):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_pass_and_no_worker(project, tiny, sabotaged, sent):
     project.suite([{"id": "hang", "input": {"q": "x"}, "ungraded": True}], model=str(tiny))
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     run = subprocess.Popen(project.command(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    signal.signal(signal.SIGINT, usual)
 
     def has_weights(child):
         with contextlib.suppress(psutil.Error):

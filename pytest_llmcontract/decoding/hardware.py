@@ -64,6 +64,8 @@ def worker_environment(gpu: int | None) -> dict[str, str]:
     environment = {
         # Without this, llama.cpp's K-quant kernel changes at 8 rows, and answers change with the batch.
         "GGML_CPU_TILED_MM_FORCE": "1",
+        # By default a thread spins for milliseconds at each barrier, which is ruinous when a core is shared.
+        "GOMP_SPINCOUNT": os.getenv("GOMP_SPINCOUNT", "3000"),
         # Idle thread pools would spin on the cores that the model needs.
         "OPENBLAS_NUM_THREADS": "1",
         "TOKENIZERS_PARALLELISM": "false",
