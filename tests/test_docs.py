@@ -33,4 +33,5 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         file = page.parent / target if target else page
         assert file.exists(), target
-        assert not anchor or re.search(rf"(?mi)^#+ {anchor.replace('-', '.')}$", file.read_text("utf-8")), anchor
+        headings = re.findall(r"(?m)^#+ (.*)$", file.read_text("utf-8")) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
