@@ -55,7 +55,7 @@ def selects(gate: GateShape, tags: Tags) -> bool:
 
 def counted(gate: GateShape, results: Sequence[Result], slice_name: str | None = None) -> list[Result]:
     chosen = [result for result in results if result.role == "counted" and selects(gate, result.tags)]
-    return chosen if slice_name is None else [r for r in chosen if slice_name in r.tags.get(fold(gate.each or ""), ())]
+    return chosen if slice_name is None else _by_slice(gate, chosen).get(slice_name, [])
 
 
 def metric_of(gate: GateShape) -> Metric:
@@ -64,11 +64,11 @@ def metric_of(gate: GateShape) -> Metric:
 
 def decide(gate: GateShape, results: Sequence[Result], others: Sequence[Result] = ()) -> Verdict:
     """`others` are the results of the arm or the baseline that `versus` names."""
-    names = sorted({name for result in counted(gate, results) for name in result.tags.get(fold(gate.each or ""), ())})
-    if not (gate.each and names):
-        return _decide(gate, counted(gate, results), counted(gate, others))
-    mine, theirs = _by_slice(gate, results), _by_slice(gate, others)
-    slices = {name: _decide(gate, mine[name], theirs.get(name, [])) for name in names}
+    own, other = counted(gate, results), counted(gate, others)
+    if not (gate.each and (mine := _by_slice(gate, own))):
+        return _decide(gate, own, other)
+    theirs = _by_slice(gate, other)
+    slices = {name: _decide(gate, mine[name], theirs.get(name, [])) for name in sorted(mine)}
 
     def rank(name: str) -> tuple[int, bool, float]:
         verdict = slices[name]
@@ -80,8 +80,9 @@ def decide(gate: GateShape, results: Sequence[Result], others: Sequence[Result] 
 
 def _by_slice(gate: GateShape, results: Sequence[Result]) -> dict[str, list[Result]]:
     slices: dict[str, list[Result]] = {}
-    for result in counted(gate, results):
-        for name in result.tags.get(fold(gate.each or ""), ()):
+    tag = fold(gate.each or "")
+    for result in results:
+        for name in result.tags.get(tag, ()):
             slices.setdefault(name, []).append(result)
     return slices
 

@@ -6,6 +6,7 @@ from pytest_llmcontract.gates import bounds, verdicts
 from pytest_llmcontract.gates.verdicts import Verdict
 from pytest_llmcontract.report.record import SuiteRecord
 from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.spec.suite import BASELINE
 from pytest_llmcontract.support.text import clip, plural
 from pytest_llmcontract.values import Json, Result
 
@@ -76,7 +77,7 @@ def gate_remarks(record: SuiteRecord, name: str, verdict: Verdict) -> list[str]:
     gate = record.suite.gates[name]
     remarks = [verdict.reason] if verdict.reason else []
     paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
-    changed = record.changed_since_baseline(gate.arm or "") if gate.versus == "baseline" else None
+    changed = record.changed_since_baseline(gate.arm or "") if gate.versus == BASELINE else None
     if changed is not None:
         paired.append(f"Changed since the baseline: {', '.join(changed) or 'nothing'}.")
     remarks += [" ".join(paired)] if paired else []

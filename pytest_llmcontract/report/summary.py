@@ -13,6 +13,7 @@ from pytest_llmcontract.gates.verdicts import Verdict
 from pytest_llmcontract.report.folder import FORMAT
 from pytest_llmcontract.report.record import RunRecord, SuiteRecord
 from pytest_llmcontract.spec.contract import Contract
+from pytest_llmcontract.spec.suite import BASELINE
 from pytest_llmcontract.values import Json, Mismatch, Outcome, Result
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
@@ -36,7 +37,7 @@ def _suite(record: SuiteRecord) -> Json:
     for name, gate in suite.gates.items():
         if name in record.verdicts:
             gates[name] = gate_figures(record.verdicts[name]) | {"rule": gate_rule(gate)}
-            if gate.versus == "baseline":
+            if gate.versus == BASELINE:
                 gates[name]["changed"] = record.changed_since_baseline(gate.arm or "")
     return {
         "path": record.path,

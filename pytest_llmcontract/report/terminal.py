@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.spec.suite import BASELINE
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Json
 
@@ -28,7 +29,7 @@ def _verdicts(record: SuiteRecord) -> Iterator[Line]:
     for name, gate in record.suite.gates.items():
         if verdict := record.verdicts.get(name):
             yield f"  {phrases.gate_line(name, gate, verdict)}", _COLOURS.get(verdict.verdict)
-            if verdict.red or gate.versus == "baseline":
+            if verdict.red or gate.versus == BASELINE:
                 yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(record, name, verdict))
     if failed := [name for name in record.failures if not name.startswith("gate[")]:
         yield f"  failed: {some(failed)}", "red"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pytest_llmcontract.run.gold import gold_generation
 from pytest_llmcontract.run.judge import judge
 from pytest_llmcontract.run.store import Store
-from pytest_llmcontract.spec.suite import Arm
+from pytest_llmcontract.spec.suite import BASELINE, Arm
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.usercode import guarded
@@ -68,7 +68,7 @@ class _Attempt:
             self.messages,
             self.case.input,
             self.case.id,
-            arm.name.removesuffix("@baseline"),
+            arm.name.removesuffix(f"@{BASELINE}"),
             self.sample,
             self.number,
             arm.contract.form(self.case.input, self.case.place).constraint if arm.mode == "constrained" else None,
