@@ -348,3 +348,15 @@ def test_xdist_with_no_suite_is_an_error(project):
 def test_the_command_is_installed():
     command = [sys.executable.rpartition("/")[0] + "/llmcontract", "doctor"]
     assert "llama.cpp" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("name", ["case[pin-constrained]", "registration"])
+def test_an_xfail_marker_cannot_hide_a_failure(project, name):
+    project.write(
+        "conftest.py", f"def pytest_itemcollected(item):\n    if item.name == '{name}': item.add_marker('xfail')"
+    )
+    cases = [*numbered(2), case("pin", {"a": 1}, must_pass=True)]
+    answers, keys = ({"pin": {"a": 1}}, {"lock": "gone.json"}) if name == "registration" else ({"pin": {"a": 0}}, {})
+    project.suite(cases, replies(2) | answers, gates=ACCURACY, **keys).run().assert_red(
+        f"{name} was skipped or xfailed"
+    )

@@ -50,9 +50,8 @@ class Reporter:
             self._problems[f"a worker process died in {report.nodeid}"] = None
         elif hasattr(report, "llm_item"):
             suite, name = report.llm_item
-            if report.skipped and name.startswith("gate["):
-                # Misses were xfailed on the promise that this gate would count them.
-                self._problems[f"{report.nodeid} was skipped or xfailed. To leave a gate out, deselect it."] = None
+            if getattr(report, "llm_silenced", False):
+                self._problems[f"{report.nodeid} was skipped or xfailed. To leave it out, deselect it."] = None
             elif report.failed or (report.when == "call" and _has_result(report)):
                 self._outcomes.setdefault(suite, {})[name] = report.longreprtext if report.failed else None
 

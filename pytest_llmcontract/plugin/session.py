@@ -145,11 +145,16 @@ class Session:
             sitting.plan(outputs, min(size, -(-len(sitting.suite.cases) // max(1, gpus))))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # Attributes of a report travel from an xdist worker to the controller.
         if isinstance(item, items.SuiteItem):
             vars(report)["llm_item"] = [str(item.sitting.suite.path), item.name]
+            failed = call.excinfo and not call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
+            # A marker must not hide a failure, nor skip a gate that misses were xfailed for.
+            vars(report)["llm_silenced"] = report.skipped and bool(failed or isinstance(item, items.GateItem))
         elif pick := _pick_of(item):
             vars(report)["llm_item"] = [str(pick.sitting.suite.path), printable(item.nodeid)]
         return report
