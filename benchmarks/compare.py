@@ -16,13 +16,13 @@ from workloads import WORKLOADS
 
 from pytest_llmcontract import Model
 from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.models.chat import Chat, shared_length
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
 from pytest_llmcontract.models.resolve import resolve
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
-from pytest_llmcontract.run.runner import Runner
-from pytest_llmcontract.run.store import Store
-from pytest_llmcontract.spec.suite import read_suite
+from pytest_llmcontract.session.batch import Runner
+from pytest_llmcontract.suite.suite import read_suite
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.progress import Progress
 
@@ -61,7 +61,7 @@ def timed(command, folder, limit=None):
 def exchanges(suite_file):
     """The requests of the timed run, retries included, each with its cached generation."""
     suite, found = read_suite(suite_file), []
-    with closing(Decoders()) as decoders, closing(Store(suite_file.parent / ".llm-cache")) as store:
+    with closing(Decoders()) as decoders, closing(GenerationCache(suite_file.parent / ".llm-cache")) as store:
 
         def listening(model):
             def cache_key(request):
@@ -83,7 +83,7 @@ def distinct_tokens(checkpoint, pairs):
     return sum(len(run) - shared_length(run, before) for before, run in zip([[], *runs], runs, strict=False))
 
 
-def race(name, folder, patience, only_peers):
+def race(name, folder, idle_timeout, only_peers):
     workload, quantisation, one_arm, backend, peers = RACES[name]
     source = resolve(Model(MODEL + quantisation), Progress())
     list(make_gguf(source))
@@ -108,7 +108,7 @@ def race(name, folder, patience, only_peers):
     generated = sum(reply.tokens for _, reply in pairs)
     print(f"{name}: {seconds:.1f} s, {len(pairs)} requests, {generated} tokens generated")
     print(f"  {tokens} distinct tokens at {rate} a second: {tokens / rate / seconds:.0%} of the limit")
-    limit = None if workload == "tickets" else patience * seconds
+    limit = None if workload == "tickets" else idle_timeout * seconds
     for peer in (peer for peer in peers if only_peers is None or peer in only_peers):
         result = run_peer(*peer.split(), limit=limit)
         if result and peer.startswith("generate"):
@@ -123,14 +123,14 @@ def main():
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--peers", nargs="*", help="only these, such as: server 'generate 32'")
     parser.add_argument(
-        "--patience", type=float, default=10, help="but for tickets, stop a peer at this many times our time"
+        "--idle_timeout", type=float, default=10, help="but for tickets, stop a peer at this many times our time"
     )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{machine.processor()}, {machine.cores()} cores, {MODEL}")
     for name in options.races:
         with tempfile.TemporaryDirectory() as folder:
-            race(name, Path(folder), options.patience, options.peers)
+            race(name, Path(folder), options.idle_timeout, options.peers)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import yaml
 
 from pytest_llmcontract import cli
-from pytest_llmcontract.spec.suite import read_suite
+from pytest_llmcontract.suite.suite import read_suite
 
 SUITE = "s.suite.yaml"
 SCRIPTED = """

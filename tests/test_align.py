@@ -5,8 +5,8 @@ import json
 import pytest
 from projects import case, closed, contract
 
-from pytest_llmcontract.spec import spellings
-from pytest_llmcontract.spec.transducer import NoCounterpart, Transducer
+from pytest_llmcontract.contract.alignment import spellings
+from pytest_llmcontract.contract.alignment.transducer import NoCounterpart, Transducer
 from pytest_llmcontract.values import UserError
 
 TEXT = {"type": "string"}

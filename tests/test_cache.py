@@ -11,8 +11,8 @@ from tiny_models import ask, make_checkpoint
 
 from pytest_llmcontract import Constraint, Generation, Model
 from pytest_llmcontract.decoding.decoders import Decoders
-from pytest_llmcontract.models.fingerprint import model_home
-from pytest_llmcontract.run.store import Store
+from pytest_llmcontract.generation.cache import GenerationCache
+from pytest_llmcontract.models.file_hashes import model_home
 
 PINNED = {"name": "python:model.py:reply", "revision": "v1"}
 
@@ -97,7 +97,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(project):
 
 @pytest.fixture
 def filled(tmp_path):
-    with closing(Store(tmp_path)) as store:
+    with closing(GenerationCache(tmp_path)) as store:
         store.put("key", Generation("yes \ud800"))
     return tmp_path
 
@@ -105,7 +105,7 @@ def filled(tmp_path):
 def test_a_read_only_cache_is_still_read(filled):
     (filled / "generations.lock").unlink(missing_ok=True)
     (filled / "generations.lock").mkdir()
-    with closing(Store(filled)) as store:
+    with closing(GenerationCache(filled)) as store:
         assert store.get("key") == Generation("yes \ud800")
         store.put("other", Generation("no"))
         assert store.get("other") is None and "cannot be written" in store.notes[0]
@@ -114,5 +114,5 @@ def test_a_read_only_cache_is_still_read(filled):
 def test_a_changed_row_is_a_miss(filled):
     with closing(sqlite3.connect(filled / "generations.sqlite")) as database, database:
         database.execute("UPDATE generations SET body = CAST(replace(body, 'yes', 'nay') AS BLOB)")
-    with closing(Store(filled)) as store:
+    with closing(GenerationCache(filled)) as store:
         assert store.get("key") is None

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from projects import SUITE, closed, contract, replies
 
-from pytest_llmcontract.spec.documents import read_document
+from pytest_llmcontract.loading.documents import read_document
 
 HEAD = """\
 # Owned by the support team.

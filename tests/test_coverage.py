@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from pytest_llmcontract import Result
-from pytest_llmcontract.gates import bounds, intervals, metrics, verdicts
-from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.gates import bounds, gate_result, intervals, metrics
+from pytest_llmcontract.loading.config import GateConfig
 
 RATES = [n / 10 for n in range(1, 10)]
 MARGINS = [-0.02, -0.05]
@@ -21,7 +21,7 @@ DRAWS = 10_000
 
 
 def passes(estimate, **bound):
-    return bounds.holds(GateShape(metric="accuracy", confidence=0.95, **bound), estimate)
+    return bounds.holds(GateConfig(metric="accuracy", confidence=0.95, **bound), estimate)
 
 
 def totals(n, rate, samples, correlation):
@@ -113,7 +113,7 @@ def test_every_rate_gets_wilsons_interval_over_its_own_cases(name):
         for n, (outcome, flag) in enumerate(kinds * 6)
         for sample in range(5)
     ]
-    verdict = verdicts.decide(GateShape(metric=name, label="x"), results)
+    verdict = gate_result.decide(GateConfig(metric=name, label="x"), results)
     reference = stats.binomtest(round(verdict.value * verdict.n), verdict.n).proportion_ci(method="wilson")
     assert verdict.n <= 30
     assert (verdict.low, verdict.high) == pytest.approx(tuple(reference))

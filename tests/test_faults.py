@@ -22,7 +22,8 @@ from pytest_llmcontract.models.resolve import Source
 ACCURACY = {"g": {"metric": "accuracy"}}
 SABOTAGE = """
 import os, time
-from pytest_llmcontract.decoding import host, walker
+from pytest_llmcontract.decoding import model_worker
+from pytest_llmcontract.decoding import request_state
 
 def strike(name):
     if "abort" in name:
@@ -30,9 +31,9 @@ def strike(name):
     if "hang" in name:
         time.sleep(600)
 
-step, compile_grammar = walker.Walker.step, host.Host._compile
-walker.Walker.step = lambda self, *rest: strike(self.request.case_id) or step(self, *rest)
-host.Host._compile = lambda self, engine, rule: strike(rule.source) or compile_grammar(self, engine, rule)
+step, compile_grammar = request_state.RequestState.step, model_worker.ModelWorker._compile
+request_state.RequestState.step = lambda self, *rest: strike(self.request.case_id) or step(self, *rest)
+model_worker.ModelWorker._compile = lambda self, name, rule: strike(rule.source) or compile_grammar(self, name, rule)
 """
 
 

@@ -10,11 +10,11 @@ import pytest
 from projects import closed
 
 from pytest_llmcontract import Constraint
+from pytest_llmcontract.contract.outputs import Output
 from pytest_llmcontract.decoding.engines import load_engine
-from pytest_llmcontract.decoding.inspector import Inspector
-from pytest_llmcontract.forms import gbnf
+from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
-from pytest_llmcontract.spec.outputs import Output
 from pytest_llmcontract.values import UserError
 
 ENGINES = ["llguidance", "xgrammar"]
@@ -22,15 +22,15 @@ TEXTS = ["".join(letters) for length in range(6) for letters in itertools.produc
 
 
 @pytest.fixture(scope="module")
-def inspector():
-    with closing(Inspector()) as each:
+def checker():
+    with closing(GrammarChecker()) as each:
         yield each
 
 
-def accepted(inspector, engine, constraint, texts):
-    inspection = inspector.inspect(engine, constraint, texts)
-    assert inspection.refusal is None
-    return [text for text in texts if text not in inspection.blocked]
+def accepted(checker, engine, constraint, texts):
+    check = checker.check(engine, constraint, texts)
+    assert check.refusal is None
+    return [text for text in texts if text not in check.blocked]
 
 
 def random_grammar(chance):
@@ -49,13 +49,13 @@ def random_grammar(chance):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_both_engines_take_just_what_the_parser_takes(inspector, seed):
+def test_both_engines_take_just_what_the_parser_takes(checker, seed):
     source = random_grammar(random.Random(seed))
     texts = TEXTS[:40] + random.Random(seed).sample(TEXTS[40:], 40)
     parser = Output("grammar", source)
     valid = [text for text in texts if parser.problem(text) is None]
     for engine in ENGINES:
-        assert accepted(inspector, engine, Constraint("grammar", source), texts) == valid, (engine, source)
+        assert accepted(checker, engine, Constraint("grammar", source), texts) == valid, (engine, source)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -82,20 +82,20 @@ def test_both_engines_take_just_what_the_parser_takes(inspector, seed):
         (Constraint("schema", '{"type": "integer"}'), [str(2**31), str(2**53 + 1), str(2**63)], ["1.5"]),
     ],
 )
-def test_languages(inspector, engine, constraint, good, bad):
-    assert accepted(inspector, engine, constraint, good + bad) == good
+def test_languages(checker, engine, constraint, good, bad):
+    assert accepted(checker, engine, constraint, good + bad) == good
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_what_an_engine_drops_is_named(inspector, engine):
+def test_what_an_engine_drops_is_named(checker, engine):
     fields = {
         "a": {"type": "array", "uniqueItems": True},
         "b": {"not": {"const": 1}},
         "c": {"type": "string", "pattern": "^(?!x)[a-z]$"},
     }
     fields |= {"d": {"oneOf": [{"type": "integer"}, {"minimum": 2}]}, "e": {"type": "string", "pattern": "^[a-z]$"}}
-    inspection = inspector.inspect(engine, Constraint("schema", json.dumps(closed(**fields))))
-    assert {re.sub("^/properties", "", at) for at in inspection.unenforced} == {
+    check = checker.check(engine, Constraint("schema", json.dumps(closed(**fields))))
+    assert {re.sub("^/properties", "", at) for at in check.unenforced} == {
         "/a/uniqueItems",
         "/b/not",
         "/c/pattern",
@@ -104,18 +104,18 @@ def test_what_an_engine_drops_is_named(inspector, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_bounds_on_numbers_are_enforced_or_named(inspector, engine):
-    inspection = inspector.inspect(engine, Constraint("schema", '{"type": "number", "maximum": 1.5}'), ["1.25", "1.75"])
-    assert list(inspection.blocked) == ["1.75"] or inspection.unenforced == ("/maximum",)
+def test_bounds_on_numbers_are_enforced_or_named(checker, engine):
+    check = checker.check(engine, Constraint("schema", '{"type": "number", "maximum": 1.5}'), ["1.25", "1.75"])
+    assert list(check.blocked) == ["1.75"] or check.unenforced == ("/maximum",)
 
 
-def test_fifty_thousand_ids(inspector):
+def test_fifty_thousand_ids(checker):
     ids = [f"ID-{number}" for number in range(50_000)] + ['a.b "é" (c)', None]
     constraint = Constraint("schema", json.dumps(closed(id={"enum": ids})))
     texts = [
         json.dumps({"id": each}, ensure_ascii=False) for each in ("ID-4", *ids[-3:], "ID-50000", "ID-", 'axb "é" (c)')
     ]
-    assert accepted(inspector, "llguidance", constraint, texts) == texts[:4]
+    assert accepted(checker, "llguidance", constraint, texts) == texts[:4]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -165,8 +165,8 @@ def test_a_bad_grammar_is_refused(source, line, cause):
         ({"type": "object", "required": ["a"]}, '{"a": 1}'),
     ],
 )
-def test_schemas_that_have_broken_compilers(inspector, engine, schema, text):
-    assert accepted(inspector, engine, Constraint("schema", json.dumps(schema)), [text]) == [text]
+def test_schemas_that_have_broken_compilers(checker, engine, schema, text):
+    assert accepted(checker, engine, Constraint("schema", json.dumps(schema)), [text]) == [text]
 
 
 def test_a_matcher_that_has_failed_is_not_taken_for_finished(smol):

@@ -6,7 +6,7 @@ import pytest
 from projects import case, closed, contract, numbered
 
 from pytest_llmcontract import Generation
-from pytest_llmcontract.run.judge import judge
+from pytest_llmcontract.grading.grade import grade
 from pytest_llmcontract.values import UserError
 
 
@@ -15,7 +15,7 @@ def judged(project):
     def run(text, expect, schema=None, truncated=False, **keys):
         suite = project.suite([case("c", expect)], contract=contract(schema or {"description": "any"}, **keys)).load()
         text = text if isinstance(text, str) else json.dumps(text)
-        return judge(suite.tested.contract, suite.cases[0], Generation(text, truncated), "arm", 0)
+        return grade(suite.tested.contract, suite.cases[0], Generation(text, truncated), "arm", 0)
 
     return run
 

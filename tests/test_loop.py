@@ -7,9 +7,9 @@ import pytest
 
 from pytest_llmcontract import Request
 from pytest_llmcontract.decoding.backends.llama_cpp import NumpyLogits
-from pytest_llmcontract.decoding.loop import Party, TokenLoop
-from pytest_llmcontract.decoding.walker import Walker
-from pytest_llmcontract.models.chat import Prompt
+from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
+from pytest_llmcontract.decoding.request_state import RequestState
+from pytest_llmcontract.models.chat import TokenizedPrompt
 from pytest_llmcontract.models.tokenizer import Tokenizer, Vocabulary
 
 TOKENIZER = Tokenizer(Vocabulary([b".", b"a", b"b", b"c"], frozenset({0}), frozenset({0})), list, list, None, {})
@@ -51,13 +51,16 @@ class Scripted:
 
 def decode(prompts, samples, temperature, capacity):
     requests = [Request([], max_tokens=12, temperature=temperature, seed=seed) for seed in range(samples)]
-    parties = [
-        Party(Prompt(tokens), [Walker(0, request, None, TOKENIZER, None) for request in requests]) for tokens in prompts
+    groups = [
+        SharedSequence(
+            TokenizedPrompt(tokens), [RequestState(0, request, None, TOKENIZER, None) for request in requests]
+        )
+        for tokens in prompts
     ]
     model = Scripted()
-    list(TokenLoop(model, parties, capacity).run())
+    list(TokenLoop(model, groups, capacity).run())
     assert not model.held and model.most <= capacity
-    return [walker.generation for party in parties for walker in party.walkers], model
+    return [state.generation for group in groups for state in group.states], model
 
 
 PROMPTS = [(n, 1, 2) for n in range(40)]

@@ -8,15 +8,15 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_llmcontract.forms import jsontext
+from pytest_llmcontract.contract.alignment.transducer import Transducer
+from pytest_llmcontract.contract.compare import Comparison
 from pytest_llmcontract.gates.exam import fingerprint
-from pytest_llmcontract.spec.cells import CellReader
-from pytest_llmcontract.spec.compare import Comparison
-from pytest_llmcontract.spec.documents import parse_yaml
-from pytest_llmcontract.spec.editing import as_flow
-from pytest_llmcontract.spec.grids import read_grid
-from pytest_llmcontract.spec.shapes import CompareRule
-from pytest_llmcontract.spec.transducer import Transducer
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.loading.cells import CellReader
+from pytest_llmcontract.loading.config import CompareRule
+from pytest_llmcontract.loading.documents import parse_yaml
+from pytest_llmcontract.loading.editing import as_flow
+from pytest_llmcontract.loading.tables import read_table
 from pytest_llmcontract.values import UserError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -60,7 +60,7 @@ def test_any_cells_survive_any_delimiter(tmp_path_factory, cells, delimiter):
     csv.writer(text, delimiter=delimiter).writerows([["q", "expect"], cells])
     path = tmp_path_factory.getbasetemp() / "table.csv"
     path.write_bytes(text.getvalue().encode("utf-8-sig"))
-    assert [row for _, row in read_grid(path, lambda name: name == "expect", "").rows] == [cells]
+    assert [row for _, row in read_table(path, lambda name: name == "expect", "").rows] == [cells]
 
 
 @seeded

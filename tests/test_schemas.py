@@ -9,10 +9,10 @@ import pytest
 from projects import case, closed, contract
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.decoding.inspector import Inspector
-from pytest_llmcontract.forms import jsontext
-from pytest_llmcontract.spec.documents import Node
-from pytest_llmcontract.spec.outputs import read_output
+from pytest_llmcontract.contract.outputs import read_output
+from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.values import Place, UserError
 
 
@@ -79,7 +79,7 @@ def test_the_json_schema_test_suite(data):
 def test_real_schemas_load_decode_and_agree_with_their_labels(data):
     entries = [json.loads(line) for line in (data / "schemas" / "schemas.jsonl").read_text("utf-8").split("\n") if line]
     undecodable, disagreements = [], []
-    with closing(Inspector()) as inspector:
+    with closing(GrammarChecker()) as checker:
         for entry in entries:
             try:
                 output = output_of(entry["schema"])
@@ -87,7 +87,7 @@ def test_real_schemas_load_decode_and_agree_with_their_labels(data):
                 assert re.search("not a valid JSON Schema: .+", str(error))
                 undecodable.append(entry["id"])
                 continue
-            if inspector.inspect("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:
+            if checker.check("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:
                 undecodable.append(entry["id"])
             disagreements += [
                 entry["id"] for test in entry["tests"] if test["valid"] != (output.problem(test["data"]) is None)

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_llmcontract.gates.lock import check_registration
 from pytest_llmcontract.gates.rules import check_gates
-from pytest_llmcontract.spec.suite import read_suite
+from pytest_llmcontract.suite.suite import read_suite
 from pytest_llmcontract.values import UserError
 
 SUITES = Path(__file__).parents[1] / "suites"

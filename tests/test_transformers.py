@@ -14,7 +14,7 @@ from xgrammar.contrib.hf import LogitsProcessor
 from pytest_llmcontract import Constraint, Model
 from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
-from pytest_llmcontract.decoding.host import Host
+from pytest_llmcontract.decoding.model_worker import ModelWorker
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.values import UserError
 
@@ -61,7 +61,7 @@ def one_at_a_time(folder, tokenizer_from, adapter=None):
 
 
 def host(folder, adapter=None):
-    return Host(
+    return ModelWorker(
         "pytest_llmcontract.decoding.backends.transformers:load",
         Model("", dtype="float32"),
         Source(folder),

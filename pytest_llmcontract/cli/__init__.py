@@ -87,7 +87,7 @@ def doctor(contract: Path | None) -> str:
 
 def schema(kind: str | None) -> str:
     """print the JSON Schemas of contract and suite files, for editors"""
-    from pytest_llmcontract.spec.shapes import ContractShape, SuiteShape
+    from pytest_llmcontract.loading.config import ContractConfig, SuiteConfig
 
-    found = {"contract": ContractShape.model_json_schema(), "suite": SuiteShape.model_json_schema()}
+    found = {"contract": ContractConfig.model_json_schema(), "suite": SuiteConfig.model_json_schema()}
     return json.dumps(found[kind] if kind else found, indent=2)

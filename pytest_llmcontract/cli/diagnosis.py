@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from pytest_llmcontract.contract.contract import read_contract
+from pytest_llmcontract.contract.output_form import OutputForm
+from pytest_llmcontract.contract.outputs import Output
 from pytest_llmcontract.decoding import hardware
 from pytest_llmcontract.decoding.engines import ENGINES
-from pytest_llmcontract.decoding.inspector import Inspector
-from pytest_llmcontract.forms import jsontext, schemas
-from pytest_llmcontract.models.fingerprint import model_home
-from pytest_llmcontract.spec.contract import read_contract
-from pytest_llmcontract.spec.documents import read_document
-from pytest_llmcontract.spec.drawing import some_values
-from pytest_llmcontract.spec.form import Form
-from pytest_llmcontract.spec.outputs import Output
+from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.languages import jsontext, schemas
+from pytest_llmcontract.languages.drawing import some_values
+from pytest_llmcontract.loading.documents import read_document
+from pytest_llmcontract.models.file_hashes import model_home
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.text import clip, plural
 from pytest_llmcontract.values import Model
@@ -45,20 +45,20 @@ def _contract(path: Path) -> Iterator[str]:
         return
     form = contract.form({}, document.place)
     texts = _valid_texts(form)
-    with closing(Inspector()) as inspector:
+    with closing(GrammarChecker()) as checker:
         for engine in filter(machine.package_version, ENGINES):
-            inspection = inspector.inspect(engine, form.constraint, texts)
+            check = checker.check(engine, form.constraint, texts)
             yield f"\n{engine}"
-            if inspection.refusal:
-                yield f"  refuses the contract: {inspection.refusal}"
+            if check.refusal:
+                yield f"  refuses the contract: {check.refusal}"
                 continue
-            yield f"  unenforced: {', '.join(inspection.unenforced) or 'nothing'}"
-            yield f"  blocked: {len(inspection.blocked)} of {plural(len(texts), 'valid value')} tried"
-            for text in sorted(inspection.blocked, key=len)[:_SHOWN]:
-                yield f"    {clip(text)}  stops at {clip(text[len(inspection.blocked[text]) :], 20)!r}"
+            yield f"  unenforced: {', '.join(check.unenforced) or 'nothing'}"
+            yield f"  blocked: {len(check.blocked)} of {plural(len(texts), 'valid value')} tried"
+            for text in sorted(check.blocked, key=len)[:_SHOWN]:
+                yield f"    {clip(text)}  stops at {clip(text[len(check.blocked[text]) :], 20)!r}"
 
 
-def _valid_texts(form: Form) -> list[str]:
+def _valid_texts(form: OutputForm) -> list[str]:
     if form.constraint.kind == "choices":
         return list(form.constraint.value[:_DRAWN])
     if form.constraint.kind == "regex":

@@ -3,14 +3,14 @@
 import shlex
 from pathlib import Path
 
-from pytest_llmcontract.forms import jsontext
 from pytest_llmcontract.gates import lock
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.gates.rules import check_gates
-from pytest_llmcontract.run.expectations import case_faults
-from pytest_llmcontract.spec.documents import Node, parse_yaml, read_document
-from pytest_llmcontract.spec.editing import with_case
-from pytest_llmcontract.spec.suite import Overrides, Suite, suite_from
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.loading.documents import Node, parse_yaml, read_document
+from pytest_llmcontract.loading.editing import with_case
+from pytest_llmcontract.session.expectations import case_faults
+from pytest_llmcontract.suite.suite import Overrides, Suite, suite_from
 from pytest_llmcontract.support.files import write_text
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Json, Model, Place, UserError

@@ -1,4 +1,4 @@
-"""What a local model's worker tells its parent, so that a crash can be laid at the right door."""
+"""What a local model's worker tells its parent, so that we know which request crashed the worker."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

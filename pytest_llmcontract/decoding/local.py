@@ -8,7 +8,7 @@ from functools import cached_property
 from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS
 from pytest_llmcontract.models.architectures import convertible_config
-from pytest_llmcontract.models.fingerprint import fingerprint
+from pytest_llmcontract.models.file_hashes import hash_files
 from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
 from pytest_llmcontract.models.resolve import Source, resolve
 from pytest_llmcontract.support.files import digest
@@ -22,7 +22,7 @@ DECODER_VERSION = 1
 
 _PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _BACKENDS = "pytest_llmcontract.decoding.backends"
-_PATIENCE_TO_LOAD = 1800
+_LOAD_SECONDS = 1800
 _CRASHES_IN_A_ROW = 5
 
 
@@ -54,7 +54,7 @@ class LocalDecoder:
                 self._adapter = resolve(Model(model.adapter, model.base), progress)
             recipe = (f"{_BACKENDS}.transformers:load", model, self._source, self._adapter)
         environment = hardware.worker_environment(gpu)
-        self._worker = Worker("pytest_llmcontract.decoding.host:Host", *recipe, environment=environment)
+        self._worker = Worker("pytest_llmcontract.decoding.model_worker:ModelWorker", *recipe, environment=environment)
         self._refusal: UserError | None = None
 
     def describe(self) -> Mapping[str, Json]:
@@ -69,10 +69,10 @@ class LocalDecoder:
         return {
             "backend": self._backend,
             "device": f"{hardware.device(self._backend)} ({platform.machine()})",
-            "weights": ":".join(filter(None, [fingerprint(source.weights()), source.quantisation])),
+            "weights": ":".join(filter(None, [hash_files(source.weights()), source.quantisation])),
             "precision": source.quantisation or model.dtype,
-            "tokenizer": fingerprint(source.settings()),
-            "adapter": adapter and fingerprint(adapter.weights() + adapter.settings()),
+            "tokenizer": hash_files(source.settings()),
+            "adapter": adapter and hash_files(adapter.weights() + adapter.settings()),
             "template": {"date": str(TEMPLATE_DATE.date()), "args": dict(model.template_args)},
             "reasoning": model.reasoning and dataclasses.asdict(model.reasoning),
             "versions": {name: package_version(name) for name in [*packages, "tokenizers"]}
@@ -120,7 +120,7 @@ class LocalDecoder:
             "generate",
             requests,
             self._batch,
-            patience=lambda: COMPILE_SECONDS if compiling else self._model.timeout,
+            idle_timeout=lambda: COMPILE_SECONDS if compiling else self._model.timeout,
         )
         try:
             for event in stream:
@@ -148,7 +148,7 @@ class LocalDecoder:
         try:
             if self._backend == "llama.cpp" and not gguf_path(self._source).exists():
                 self._convert()
-            list(self._worker.stream("load", patience=_PATIENCE_TO_LOAD))
+            list(self._worker.stream("load", idle_timeout=_LOAD_SECONDS))
         except UserError as error:
             self._refusal = UserError(f'model "{self._model.name}" does not load: {error}')
             raise self._refusal from None
@@ -157,7 +157,7 @@ class LocalDecoder:
         converter = Worker("pytest_llmcontract.models.gguf_store:Converter", self._source)
         try:
             with self._progress.task(f"converting {self._model.name}", "step") as update:
-                for done, total in converter.stream("run", patience=_PATIENCE_TO_LOAD):
+                for done, total in converter.stream("run", idle_timeout=_LOAD_SECONDS):
                     update(done, total)
         finally:
             converter.close()

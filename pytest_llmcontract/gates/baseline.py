@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_llmcontract.forms import jsontext
 from pytest_llmcontract.gates.metrics import METRICS, case_scores
-from pytest_llmcontract.run.judge import judge
-from pytest_llmcontract.spec.cases import input_digest
-from pytest_llmcontract.spec.documents import Node
-from pytest_llmcontract.spec.records import read_records
-from pytest_llmcontract.spec.suite import BASELINE, Arm, Suite
+from pytest_llmcontract.grading.grade import grade
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.loading.documents import Node
+from pytest_llmcontract.loading.entries import read_entries
+from pytest_llmcontract.suite.cases import input_digest
+from pytest_llmcontract.suite.suite import BASELINE, Arm, Suite
 from pytest_llmcontract.support.files import check_format, write_text
 from pytest_llmcontract.values import Generation, Json, Place, Result
 
@@ -40,7 +40,7 @@ def read_baseline(suite: Suite, arm: Arm) -> Baseline:
     path = baseline_path(suite)
     if not path.exists():
         return Baseline()
-    header, *rows = [*read_records(path)] or [Node({}, Place(path, 1))]
+    header, *rows = [*read_entries(path)] or [Node({}, Place(path, 1))]
     check_format(header["format"].value, FORMAT, path)
     if header["outputs"].value != len(rows) or not isinstance(header["arms"].value, dict):
         raise header.error(
@@ -62,7 +62,7 @@ def read_baseline(suite: Suite, arm: Arm) -> Baseline:
         if kept["arm"] != name or case is None or kept["input"] != input_digest(case.input):
             continue
         generation = Generation(kept["text"], kept.get("truncated", False), tokens=kept.get("tokens"))
-        result = judge(contract, case, generation, f"{arm.name}@{BASELINE}", kept["sample"])
+        result = grade(contract, case, generation, f"{arm.name}@{BASELINE}", kept["sample"])
         result = dataclasses.replace(result, attempts=kept.get("attempts", 1))
         if "refused" in kept:
             result = dataclasses.replace(result, outcome="invalid", reason=kept["refused"], abstained=False, label=None)

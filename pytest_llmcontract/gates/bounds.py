@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from pytest_llmcontract.gates.metrics import Estimate
-from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.loading.config import GateConfig
 
 SIGNS = {"min": ">=", "above": ">", "max": "<=", "below": "<"}
 LOWER = ("min", "above")
@@ -17,15 +17,15 @@ _TESTS: dict[str, Callable[[Fraction | float, Fraction], bool]] = {
 }
 
 
-def bounds(gate: GateShape) -> dict[str, Fraction]:
+def bounds(gate: GateConfig) -> dict[str, Fraction]:
     return {key: Fraction(repr(float(value))) for key in SIGNS if (value := getattr(gate, key)) is not None}
 
 
-def within(gate: GateShape, low: Fraction | float, high: Fraction | float) -> bool:
+def within(gate: GateConfig, low: Fraction | float, high: Fraction | float) -> bool:
     return all(_TESTS[key](low if key in LOWER else high, limit) for key, limit in bounds(gate).items())
 
 
-def holds(gate: GateShape, estimate: Estimate, times: float = 1) -> bool:
+def holds(gate: GateConfig, estimate: Estimate, times: float = 1) -> bool:
     """Whether the gate passes: on the interval if it asks for confidence, and otherwise on the value."""
     if gate.confidence is None:
         return within(gate, estimate.value, estimate.value)
@@ -33,7 +33,7 @@ def holds(gate: GateShape, estimate: Estimate, times: float = 1) -> bool:
     return within(gate, *(estimate.cautious_at or estimate.interval_at)(gate.confidence, times))
 
 
-def margin(gate: GateShape, value: float) -> float:
+def margin(gate: GateConfig, value: float) -> float:
     """How far inside its nearest threshold a value is."""
     return min(
         (float(value - limit) * (1 if key in LOWER else -1) for key, limit in bounds(gate).items()),

@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pytest_llmcontract.forms import gbnf, jsontext, pointer
-from pytest_llmcontract.spec.cases import tag_values
-from pytest_llmcontract.spec.contract import Contract
-from pytest_llmcontract.spec.outputs import Output
-from pytest_llmcontract.spec.shapes import GateShape
-from pytest_llmcontract.spec.suite import Arm, Suite
+from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.outputs import Output
+from pytest_llmcontract.languages import gbnf, jsontext, pointer
+from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.suite.suite import Arm, Suite
 from pytest_llmcontract.support.files import digest, read_bytes
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Case, Json
@@ -38,7 +38,7 @@ def exam_of(suite: Suite) -> Exam:
     }
 
 
-def gate_rule(gate: GateShape) -> dict[str, Json]:
+def gate_rule(gate: GateConfig) -> dict[str, Json]:
     return gate.model_dump(exclude_defaults=True) | ({"where": tag_values(gate.where)} if gate.where else {})
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmcontract.gates.exam import Exam, exam_of, fingerprint
-from pytest_llmcontract.spec.documents import read_document
-from pytest_llmcontract.spec.editing import with_key
-from pytest_llmcontract.spec.suite import Suite
+from pytest_llmcontract.loading.documents import read_document
+from pytest_llmcontract.loading.editing import with_key
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.files import check_format, write_text
 from pytest_llmcontract.support.text import some
 from pytest_llmcontract.values import Json, Place, UserError

@@ -7,9 +7,9 @@ from fractions import Fraction
 from functools import partial
 from typing import Literal
 
-from pytest_llmcontract.forms import jsontext, pointer
+from pytest_llmcontract.contract import compare
 from pytest_llmcontract.gates import intervals
-from pytest_llmcontract.spec import compare
+from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.values import Result
 
 Exact = int | Fraction

@@ -5,12 +5,12 @@ import bisect
 from pytest_llmcontract.gates import intervals
 from pytest_llmcontract.gates.bounds import holds
 from pytest_llmcontract.gates.metrics import Estimate
-from pytest_llmcontract.spec.shapes import GateShape
+from pytest_llmcontract.loading.config import GateConfig
 
 MOST_CASES = 1_000_000
 
 
-def cases_needed(gate: GateShape, estimate: Estimate) -> int | None:
+def cases_needed(gate: GateConfig, estimate: Estimate) -> int | None:
     """The fewest cases at which the same rates would pass. None if that is more than a million."""
     sizes = range(estimate.n, MOST_CASES + 1)
     index = bisect.bisect_left(sizes, True, key=lambda n: holds(gate, estimate, n / estimate.n))

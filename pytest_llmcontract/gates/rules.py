@@ -3,15 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 
-from pytest_llmcontract.forms import pointer
 from pytest_llmcontract.gates import bounds, metrics, power
+from pytest_llmcontract.gates.gate_result import metric_of, selects
 from pytest_llmcontract.gates.metrics import METRICS, Estimate
-from pytest_llmcontract.gates.verdicts import metric_of, selects
-from pytest_llmcontract.run.judge import should_abstain
-from pytest_llmcontract.spec.cases import tag_values
-from pytest_llmcontract.spec.grids import fold
-from pytest_llmcontract.spec.shapes import GateShape
-from pytest_llmcontract.spec.suite import Suite
+from pytest_llmcontract.languages import pointer
+from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.loading.tables import fold
+from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural, unknown
 from pytest_llmcontract.values import Case, Result
 
@@ -25,7 +24,7 @@ _NEEDS = {
 }
 
 
-def counted_cases(suite: Suite, gate: GateShape) -> list[Case]:
+def counted_cases(suite: Suite, gate: GateConfig) -> list[Case]:
     return [c for c in suite.cases if c.role == "counted" and (not gate.where or selects(gate, tag_values(c.tags)))]
 
 
@@ -40,7 +39,7 @@ def check_gates(suite: Suite, outside_metrics: Collection[str] = ()) -> None:
             raise node.error(f'gate "{name}": {fault}')
 
 
-def _faults(suite: Suite, gate: GateShape) -> Iterator[str]:
+def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
     yield from _option_faults(gate)
     metric = metric_of(gate)
     for arm in filter(None, map(suite.arms.get, [gate.arm or "", gate.versus or ""])):
@@ -68,7 +67,7 @@ def _faults(suite: Suite, gate: GateShape) -> Iterator[str]:
             yield f"no result could pass it{where}: {cause}"
 
 
-def _option_faults(gate: GateShape) -> Iterator[str]:
+def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.at is not None:
         if gate.metric not in ("accuracy", "macro_f1"):
             yield "only accuracy and macro_f1 take at"
@@ -88,7 +87,7 @@ def _option_faults(gate: GateShape) -> Iterator[str]:
         yield f"{what} has no interval that is known to cover, so it takes no confidence"
 
 
-def _has_floor(suite: Suite, gate: GateShape) -> bool:
+def _has_floor(suite: Suite, gate: GateConfig) -> bool:
     return any(
         other.metric in ("validity", "accuracy")
         and other.arm == gate.arm
@@ -98,7 +97,7 @@ def _has_floor(suite: Suite, gate: GateShape) -> bool:
     )
 
 
-def _why_it_cannot_pass(suite: Suite, gate: GateShape, cases: list[Case]) -> str | None:
+def _why_it_cannot_pass(suite: Suite, gate: GateConfig, cases: list[Case]) -> str | None:
     limits, metric = bounds.bounds(gate), metric_of(gate)
     arm = suite.arms[gate.arm or ""]
     low, high = Fraction(0), Fraction(len(cases) if metric.kind == "regressions" else 1)
@@ -129,7 +128,7 @@ def _why_it_cannot_pass(suite: Suite, gate: GateShape, cases: list[Case]) -> str
 _VAST = Fraction(10**30)
 
 
-def _best_results(suite: Suite, gate: GateShape, cases: Sequence[Case]) -> list[Estimate]:
+def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list[Estimate]:
     """The outcomes that have the best chance: either end of the scale, and the middle of a band."""
     contract, scorer = suite.arms[gate.arm or ""].contract, metric_of(gate).scorer
     perfect = [
@@ -145,7 +144,7 @@ def _best_results(suite: Suite, gate: GateShape, cases: Sequence[Case]) -> list[
             should_abstain=abstains,
         )
         for case in cases
-        for abstains in [should_abstain(contract.form(case.input, case.place), case)]
+        for abstains in [contract.form(case.input, case.place).should_abstain(case)]
     ]
     n, should = (
         sum(scorer(result) is not None for result in perfect),
@@ -161,7 +160,7 @@ def _best_results(suite: Suite, gate: GateShape, cases: Sequence[Case]) -> list[
     return [metrics.rate(max(target, Fraction(0)) * n, n) for target in targets if n]
 
 
-def answers_for(gates: Sequence[GateShape], result: Result) -> bool:
+def covers_miss(gates: Sequence[GateConfig], result: Result) -> bool:
     """Whether these gates count this miss, so that it need not fail a test of its own."""
     counting = [gate for gate in gates if gate.arm == result.arm and selects(gate, result.tags)]
     has_validity = any(gate.metric == "validity" for gate in counting)

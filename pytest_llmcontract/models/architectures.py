@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_llmcontract.models.resolve import read_settings
+from pytest_llmcontract.models.resolve import read_json
 from pytest_llmcontract.values import Json, UserError
 
 FAMILIES = {"LlamaForCausalLM": "llama", "Qwen2ForCausalLM": "qwen2", "Qwen3ForCausalLM": "qwen3"}
@@ -10,7 +10,7 @@ FAMILIES = {"LlamaForCausalLM": "llama", "Qwen2ForCausalLM": "qwen2", "Qwen3ForC
 
 def convertible_config(folder: Path) -> dict[str, Json]:
     """The checkpoint's config, with `family`, `head_dim` and `rope` worked out."""
-    config = read_settings(folder, "config.json")
+    config = read_json(folder, "config.json")
     if not config:
         raise UserError(f"{folder} is not a checkpoint: it has no config.json")
     architecture = (config.get("architectures") or [config.get("model_type")])[0]

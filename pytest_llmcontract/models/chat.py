@@ -23,7 +23,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TokenizedPrompt:
     tokens: tuple[int, ...]
     history: int = 0
     """How many tokens come before the last message's text."""
@@ -50,7 +50,7 @@ class Chat:
         self._tokens = lru_cache(maxsize=32)(self._tokenize)
         self._keeps_system = self._probe_system()
 
-    def encode(self, messages: Sequence[Message]) -> Prompt:
+    def encode(self, messages: Sequence[Message]) -> TokenizedPrompt:
         if any(_SURROGATE.search(message["content"]) for message in messages):
             raise UserError("the prompt holds half of a surrogate pair, which is no character")
         note = None
@@ -61,7 +61,7 @@ class Chat:
         quoted = [{**message, "content": self._quote(message["content"])} for message in messages]
         tokens = self._tokens(self._render(quoted))
         without_question = self._tokens(self._render([*quoted[:-1], {**quoted[-1], "content": "-"}]))
-        return Prompt(tokens, shared_length(tokens[:-1], without_question), note)
+        return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), note)
 
     def _tokenize(self, text: str) -> tuple[int, ...]:
         tokens = self._encode_quoted(text) if _QUOTE in text else self._tokenizer.encode(text)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmcontract.models.architectures import convertible_config
-from pytest_llmcontract.models.resolve import Source, read_settings
+from pytest_llmcontract.models.resolve import Source, read_json
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.values import Json, Place, UserError
 
@@ -128,7 +128,7 @@ def _describe_network(writer: gguf.GGUFWriter, config: Mapping[str, Json]) -> No
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, width: int) -> None:
     """Makes the file usable alone where it can. Decoding a checkpoint uses its tokenizer.json anyway."""
-    settings = read_settings(folder, "tokenizer.json")
+    settings = read_json(folder, "tokenizer.json")
     pre_tokenizer = _pre_tokenizer_name(settings)
     if pre_tokenizer is None:
         writer.add_tokenizer_model("none")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from pytest_llmcontract.models.fingerprint import fingerprint, model_home
+from pytest_llmcontract.models.file_hashes import hash_files, model_home
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.support.files import replacing
 from pytest_llmcontract.support.text import unknown
@@ -14,13 +14,13 @@ from pytest_llmcontract.values import UserError
 
 CONVERTER_VERSION = 1
 
-Steps: TypeAlias = Iterator[tuple[int, int]]
+StepCounts: TypeAlias = Iterator[tuple[int, int]]
 
 
 def gguf_path(source: Source) -> Path:
     if source.is_gguf and not source.quantisation:
         return source.path
-    content = fingerprint(source.weights() + source.settings())[:24]
+    content = hash_files(source.weights() + source.settings())[:24]
     return model_home() / "models" / f"{content}-v{CONVERTER_VERSION}-{source.quantisation or 'original'}.gguf"
 
 
@@ -31,7 +31,7 @@ class Converter:
         self.run = lambda: make_gguf(source)
 
 
-def make_gguf(source: Source) -> Steps:
+def make_gguf(source: Source) -> StepCounts:
     """Makes `gguf_path(source)` if it is not there, yielding steps done and their total."""
     if gguf_path(source).exists():
         return
@@ -46,7 +46,7 @@ def make_gguf(source: Source) -> Steps:
     yield from _make_once(gguf_path(source), lambda scratch: _quantise(gguf_path(original), scratch, file_type))
 
 
-def _make_once(target: Path, write: Callable[[Path], Steps]) -> Steps:
+def _make_once(target: Path, write: Callable[[Path], StepCounts]) -> StepCounts:
     from filelock import FileLock, Timeout
 
     lock = FileLock(target.with_suffix(".lock"))
@@ -75,7 +75,7 @@ def _file_type(quantisation: str) -> int:
     return int(types[quantisation])
 
 
-def _quantise(original: Path, target: Path, file_type: int) -> Steps:
+def _quantise(original: Path, target: Path, file_type: int) -> StepCounts:
     from concurrent.futures import ThreadPoolExecutor, wait
 
     import llama_cpp

@@ -39,7 +39,7 @@ class Source:
         for name in ("model.safetensors", "adapter_model.safetensors"):
             if (self.path / name).exists():
                 return [self.path / name]
-        index = read_settings(self.path, "model.safetensors.index.json").get("weight_map", {})
+        index = read_json(self.path, "model.safetensors.index.json").get("weight_map", {})
         return [self.path / name for name in sorted(set(index.values()))]
 
     def settings(self) -> list[Path]:
@@ -47,7 +47,7 @@ class Source:
         return [] if self.is_gguf else sorted({p for pattern in _SETTINGS for p in self.path.glob(pattern)})
 
 
-def read_settings(folder: Path, name: str) -> dict[str, Json]:
+def read_json(folder: Path, name: str) -> dict[str, Json]:
     path = folder / name
     try:
         return dict(json.loads(read_text(path))) if path.exists() else {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_llmcontract.models.resolve import read_settings
+from pytest_llmcontract.models.resolve import read_json
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.values import Json, UserError
 
@@ -50,7 +50,7 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
         backend.encode_special_tokens = plain
         return list(backend.encode(text, add_special_tokens=False).ids)
 
-    settings = read_settings(folder, "special_tokens_map.json") | read_settings(folder, "tokenizer_config.json")
+    settings = read_json(folder, "special_tokens_map.json") | read_json(folder, "tokenizer_config.json")
     spellings = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.items()}
     named = {key: value for key, value in spellings.items() if key.endswith("_token") and isinstance(value, str)}
     declared = _declared_stop_tokens(folder) | {backend.token_to_id(named.get("eos_token", ""))}
@@ -74,14 +74,14 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
 
 
 def _declared_stop_tokens(folder: Path) -> set[Json]:
-    declared = [read_settings(folder, name).get("eos_token_id") for name in ("config.json", "generation_config.json")]
+    declared = [read_json(folder, name).get("eos_token_id") for name in ("config.json", "generation_config.json")]
     return {token for entry in declared for token in (entry if isinstance(entry, list) else [entry])}
 
 
 def _template(folder: Path, settings: Mapping[str, Json]) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
-    template = settings.get("chat_template") or read_settings(folder, "chat_template.json").get("chat_template")
+    template = settings.get("chat_template") or read_json(folder, "chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return str(template) if template else None

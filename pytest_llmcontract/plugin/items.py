@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 import pytest
 
-from pytest_llmcontract.gates.rules import answers_for
+from pytest_llmcontract.gates.rules import covers_miss
 from pytest_llmcontract.plugin.settings import only_looking
-from pytest_llmcontract.plugin.sitting import GetDecoder, Output, Sitting
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.folder import HTML
-from pytest_llmcontract.run.round_trips import round_trip_faults
+from pytest_llmcontract.session.round_trips import round_trip_faults
+from pytest_llmcontract.session.suite_run import CaseArm, GetDecoder, SuiteRun
 from pytest_llmcontract.support.text import clip, plural, printable
 from pytest_llmcontract.values import Case, Place, Result, UserError
 
@@ -48,13 +48,13 @@ class _Named(pytest.Item):
 
 
 class SuiteItem(pytest.Function, _Named):
-    def __init__(self, *, name: str, sitting: Sitting, place: Place, **rest: Any) -> None:
-        self.sitting = sitting
+    def __init__(self, *, name: str, suite_run: SuiteRun, place: Place, **rest: Any) -> None:
+        self.suite_run = suite_run
         self._place = place
         function = _uses_decoders if isinstance(self, CaseItem | GateItem) else _uses_nothing
         super().__init__(name=name, callobj=function, **rest)
 
-    def outputs(self) -> Sequence[Output]:
+    def outputs(self) -> Sequence[CaseArm]:
         return ()
 
     def prepare(self, decoders: GetDecoder) -> None:
@@ -88,36 +88,36 @@ class SuiteItem(pytest.Function, _Named):
 
 class ExpectationsItem(SuiteItem):
     def faults(self) -> Sequence[str]:
-        return list(self.sitting.expectations().faults)
+        return list(self.suite_run.expectations().faults)
 
 
 class RoundTripItem(SuiteItem):
     def faults(self) -> Sequence[str]:
-        return round_trip_faults(self.sitting.suite)
+        return round_trip_faults(self.suite_run.suite)
 
 
 class RegistrationItem(SuiteItem):
     def faults(self) -> Sequence[str]:
-        faults = list(self.sitting.registration().faults)
+        faults = list(self.suite_run.registration().faults)
         cure = f"llmcontract register {Place(self.path)} --reason TEXT"
         return (
             [f"the exam is not the registered one. Undo the change, or own it with: {cure}", *faults] if faults else []
         )
 
 
-def check_for_errors(sitting: Sitting, case: Case, results: Sequence[Result], item: str) -> None:
+def check_for_errors(suite_run: SuiteRun, case: Case, results: Sequence[Result], item: str) -> None:
     if case.role == "excluded":
         pytest.skip(printable(f"excluded: {case.reason}"))
     for result in results:
         if result.outcome != "error":
             continue
-        if result.reason in sitting.work.model_faults:
+        if result.reason in suite_run.work.model_faults:
             # One test has errored with this already, so the run is red. Hundreds more would bury the message.
-            if result.reason in sitting.services.reported_faults:
+            if result.reason in suite_run.services.reported_faults:
                 pytest.skip("the model did not run")
-            sitting.services.reported_faults.add(result.reason)
+            suite_run.services.reported_faults.add(result.reason)
             fail(result.reason)
-        fail(f'{case.place}: case "{case.id}": {result.reason}\n  rerun: {sitting.rerun(item)}')
+        fail(f'{case.place}: case "{case.id}": {result.reason}\n  rerun: {suite_run.rerun(item)}')
 
 
 class CaseItem(SuiteItem):
@@ -126,20 +126,22 @@ class CaseItem(SuiteItem):
         self._results: list[Result] = []
         super().__init__(name=f"case[{case.id}-{arm}]", place=case.place, **rest)
 
-    def outputs(self) -> Sequence[Output]:
+    def outputs(self) -> Sequence[CaseArm]:
         return [(self.case.id, self.arm)]
 
     def prepare(self, decoders: GetDecoder) -> None:
-        self._results = self.sitting.results(self.outputs(), decoders)
-        check_for_errors(self.sitting, self.case, self._results, self.name)
+        self._results = self.suite_run.results(self.outputs(), decoders)
+        check_for_errors(self.suite_run, self.case, self._results, self.name)
 
     def faults(self) -> Sequence[str]:
         case, misses = self.case, [result for result in self._results if result.missed]
-        tested = self.arm == self.sitting.suite.tested.name
+        tested = self.arm == self.suite_run.suite.tested.name
         if not misses:
             fixed = f'{case.place}: case "{case.id}" passes now. Replace its known_failure with "must_pass: true".'
             return [fixed] if tested and case.role == "known_failure" else []
-        if not tested or (case.role == "counted" and all(answers_for(self.sitting.selected_gates, m) for m in misses)):
+        if not tested or (
+            case.role == "counted" and all(covers_miss(self.suite_run.selected_gates, m) for m in misses)
+        ):
             pytest.xfail(printable(clip(misses[0].explain())))
         if case.role == "known_failure":
             pytest.xfail(printable(clip(f"known failure: {case.reason}")))
@@ -152,24 +154,24 @@ class CaseItem(SuiteItem):
             phrases.override_line(first),
         ]
         lines = [f'{case.place}: case "{case.id}" is {first.outcome}{samples}. {why}', *filter(None, details)]
-        return ["\n  ".join([*lines, f"rerun: {self.sitting.rerun(self.name)}"])]
+        return ["\n  ".join([*lines, f"rerun: {self.suite_run.rerun(self.name)}"])]
 
 
 class GateItem(SuiteItem):
-    def __init__(self, *, gate_name: str, sitting: Sitting, **rest: Any) -> None:
-        self._gate_name, self.gate = gate_name, sitting.suite.gates[gate_name]
+    def __init__(self, *, gate_name: str, suite_run: SuiteRun, **rest: Any) -> None:
+        self._gate_name, self.gate = gate_name, suite_run.suite.gates[gate_name]
         super().__init__(
             name=f"gate[{gate_name}]",
-            sitting=sitting,
-            place=sitting.suite.node["gates"][gate_name].place,
+            suite_run=suite_run,
+            place=suite_run.suite.node["gates"][gate_name].place,
             **rest,
         )
 
-    def outputs(self) -> Sequence[Output]:
-        return self.sitting.outputs_of(self.gate)
+    def outputs(self) -> Sequence[CaseArm]:
+        return self.suite_run.outputs_of(self.gate)
 
     def prepare(self, decoders: GetDecoder) -> None:
-        self._verdict, self._record = self.sitting.verdict(self._gate_name, decoders)
+        self._verdict, self._record = self.suite_run.verdict(self._gate_name, decoders)
 
     def faults(self) -> Sequence[str]:
         verdict, record, name = self._verdict, self._record, self._gate_name
@@ -180,23 +182,23 @@ class GateItem(SuiteItem):
         self.user_properties.append(("figures", printable(phrases.gate_figures(self.gate, verdict))))
         if not verdict.red:
             return []
-        message = phrases.gate_failure(record, name, verdict, str(Place(self.sitting.services.settings.out / HTML)))
+        message = phrases.gate_failure(record, name, verdict, str(Place(self.suite_run.services.settings.out / HTML)))
         first = next((result for result in phrases.culprits(record, name, verdict)), None)
-        rerun = first and verdict.value is not None and self.sitting.rerun(f"case[{first.case}-{first.arm}]")
+        rerun = first and verdict.value is not None and self.suite_run.rerun(f"case[{first.case}-{first.arm}]")
         return [message + (f"\n  rerun one: {rerun}" if rerun else "")]
 
 
 @dataclass(frozen=True)
-class Pick:
+class ResultParam:
     """The parameter of the `llm_result` fixture."""
 
-    sitting: Sitting
+    suite_run: SuiteRun
     case: Case
     arm: str
     sample: int
 
     def result(self, decoders: GetDecoder) -> Result:
         with as_message():
-            result = self.sitting.results([(self.case.id, self.arm)], decoders)[self.sample]
-        check_for_errors(self.sitting, self.case, [result], f"case[{self.case.id}-{self.arm}]")
+            result = self.suite_run.results([(self.case.id, self.arm)], decoders)[self.sample]
+        check_for_errors(self.suite_run, self.case, [result], f"case[{self.case.id}-{self.arm}]")
         return result

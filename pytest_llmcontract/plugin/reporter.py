@@ -8,12 +8,12 @@ from typing import Any
 import pytest
 
 from pytest_llmcontract.plugin.settings import clear_results, only_looking
-from pytest_llmcontract.plugin.sitting import Services, Sitting
 from pytest_llmcontract.report import folder, terminal
-from pytest_llmcontract.report.record import RunRecord
-from pytest_llmcontract.report.recording import record_baseline
+from pytest_llmcontract.report.data import RunReport
 from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import summary
+from pytest_llmcontract.session.baseline_update import record_baseline
+from pytest_llmcontract.session.suite_run import Services, SuiteRun
 from pytest_llmcontract.support.text import printable
 from pytest_llmcontract.values import Place, UserError
 
@@ -26,7 +26,7 @@ _ENDED_BY_ITSELF = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.Exi
 
 class Reporter:
     def __init__(
-        self, config: pytest.Config, services: Callable[[], Services], open_suite: Callable[[Path], Sitting]
+        self, config: pytest.Config, services: Callable[[], Services], open_suite: Callable[[Path], SuiteRun]
     ) -> None:
         self._config = config
         self._services = services
@@ -86,7 +86,7 @@ class Reporter:
         settings = services.settings
         if records and settings.overrides.baseline and not any(record.suite.live_baselines for record in records):
             self._problems["--llm-baseline was given, but no gate has versus: baseline, so nothing was compared"] = None
-        run = RunRecord(records, list(self._problems))
+        run = RunReport(records, list(self._problems))
         figures = summary(run)
         self._lines += terminal.lines(run, figures)
         write_results(settings.out, run, figures, services.root)

@@ -11,19 +11,19 @@ from typing import Any
 import pytest
 
 from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.decoding.hardware import cuda_devices
-from pytest_llmcontract.decoding.inspector import Inspector
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.gates.rules import check_gates
+from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.plugin import fixtures, items
 from pytest_llmcontract.plugin.collector import SuiteFile
 from pytest_llmcontract.plugin.reporter import RUN, Reporter
 from pytest_llmcontract.plugin.settings import read_settings
-from pytest_llmcontract.plugin.sitting import Output, Services, Sitting
-from pytest_llmcontract.run.ledger import Ledger
-from pytest_llmcontract.run.runner import Measure, Runner
-from pytest_llmcontract.run.store import Store
-from pytest_llmcontract.spec.suite import SUFFIXES, read_suite
+from pytest_llmcontract.session.batch import Measure, Runner
+from pytest_llmcontract.session.shared_state import SharedRunState
+from pytest_llmcontract.session.suite_run import CaseArm, Services, SuiteRun
+from pytest_llmcontract.suite.suite import SUFFIXES, read_suite
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import printable, unknown
 from pytest_llmcontract.values import UserError
@@ -49,7 +49,7 @@ class Session:
         self._config = config
         self._settings = read_settings(config)
         self._worker: dict[str, Any] = getattr(config, "workerinput", {})
-        self._sittings: dict[Path, Sitting] = {}
+        self._suite_runs: dict[Path, SuiteRun] = {}
         self._measures: dict[str, Measure] = {}
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
@@ -64,14 +64,14 @@ class Session:
 
     @cached_property
     def services(self) -> Services:
-        settings, ledger = self._settings, Ledger(self._shared_folder)
-        store = self._cleanup.enter_context(closing(Store(settings.cache)))
+        settings, ledger = self._settings, SharedRunState(self._shared_folder)
+        store = self._cleanup.enter_context(closing(GenerationCache(settings.cache)))
         runner = Runner(store, self._progress, settings.trace, self._measures, ledger.lock)
-        inspector = self._cleanup.enter_context(closing(Inspector()))
-        return Services(settings, ledger, runner, inspector, self._config.rootpath, self._config.invocation_params.dir)
+        checker = self._cleanup.enter_context(closing(GrammarChecker()))
+        return Services(settings, ledger, runner, checker, self._config.rootpath, self._config.invocation_params.dir)
 
-    def open_suite(self, path: Path) -> Sitting:
-        if path not in self._sittings:
+    def open_suite(self, path: Path) -> SuiteRun:
+        if path not in self._suite_runs:
             for metrics in self._config.hook.pytest_llmcontract_metrics():
                 for name in metrics.keys() & METRICS.keys():
                     raise UserError(f'a plugin adds the metric "{name}", which is built in')
@@ -80,8 +80,8 @@ class Session:
             # The controller of an xdist run collects nothing, so it has not seen every conftest.py.
             if not self._config.pluginmanager.hasplugin("dsession"):
                 check_gates(suite, self._measures)
-            self._sittings[path] = Sitting(suite, self.services)
-        return self._sittings[path]
+            self._suite_runs[path] = SuiteRun(suite, self.services)
+        return self._suite_runs[path]
 
     def make_decoders(self) -> Decoders:
         process = int(self._worker["workerid"].removeprefix("gw")) if self._worker else None
@@ -116,13 +116,13 @@ class Session:
                 (folder / marker.args[0]).resolve()
                 for folder in (metafunc.definition.path.parent, self._config.rootpath)
             ]
-            sitting = self.open_suite(next(filter(Path.exists, places), places[0]))
-            suite = sitting.suite
+            suite_run = self.open_suite(next(filter(Path.exists, places), places[0]))
+            suite = suite_run.suite
             if (arm := marker.kwargs.get("arm") or suite.tested.name) not in suite.arms:
                 raise UserError("llm_suite: " + unknown("arm", arm, suite.arms))
         self._note_suite(suite.path)
         samples = range(suite.arms[arm].decoding.samples)
-        picks = [items.Pick(sitting, case, arm, sample) for case in suite.cases for sample in samples]
+        picks = [items.ResultParam(suite_run, case, arm, sample) for case in suite.cases for sample in samples]
         names = [f"{pick.case.id}-{arm}" + (f"-{pick.sample}" if len(samples) > 1 else "") for pick in picks]
         marked = [
             pytest.param(pick, id=name, marks=pytest.mark.llm_contract) for pick, name in zip(picks, names, strict=True)
@@ -131,18 +131,18 @@ class Session:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        wanted: dict[Sitting, set[Output]] = {}
+        wanted: dict[SuiteRun, set[CaseArm]] = {}
         for item in session.items:
             if isinstance(item, items.SuiteItem):
-                wanted.setdefault(item.sitting, set()).update(item.outputs())
+                wanted.setdefault(item.suite_run, set()).update(item.outputs())
             elif pick := _pick_of(item):
-                wanted.setdefault(pick.sitting, set()).add((pick.case.id, pick.arm))
+                wanted.setdefault(pick.suite_run, set()).add((pick.case.id, pick.arm))
             if isinstance(item, items.GateItem):
-                item.sitting.selected_gates.append(item.gate)
+                item.suite_run.selected_gates.append(item.gate)
         gpus = min(cuda_devices(), self._worker["workercount"]) if self._worker else 1
-        for sitting, outputs in wanted.items():
+        for suite_run, outputs in wanted.items():
             size = _CASES_PER_CHUNK_WITH_MAXFAIL if self._config.option.maxfail else _CASES_PER_CHUNK
-            sitting.plan(outputs, min(size, -(-len(sitting.suite.cases) // max(1, gpus))))
+            suite_run.plan(outputs, min(size, -(-len(suite_run.suite.cases) // max(1, gpus))))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -151,15 +151,15 @@ class Session:
         report = yield
         # Attributes of a report travel from an xdist worker to the controller.
         if isinstance(item, items.SuiteItem):
-            vars(report)["llm_item"] = [str(item.sitting.suite.path), item.name]
+            vars(report)["llm_item"] = [str(item.suite_run.suite.path), item.name]
             failed = call.excinfo and not call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
             # A marker must not hide a failure, nor skip a gate that misses were xfailed for.
             vars(report)["llm_silenced"] = report.skipped and bool(failed or isinstance(item, items.GateItem))
         elif pick := _pick_of(item):
-            vars(report)["llm_item"] = [str(pick.sitting.suite.path), printable(item.nodeid)]
+            vars(report)["llm_item"] = [str(pick.suite_run.suite.path), printable(item.nodeid)]
         return report
 
 
-def _pick_of(item: pytest.Item) -> items.Pick | None:
+def _pick_of(item: pytest.Item) -> items.ResultParam | None:
     pick = item.callspec.params.get("llm_result") if hasattr(item, "callspec") else None
-    return pick if isinstance(pick, items.Pick) else None
+    return pick if isinstance(pick, items.ResultParam) else None

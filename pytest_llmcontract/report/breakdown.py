@@ -4,12 +4,12 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pytest_llmcontract.forms import pointer, schemas
-from pytest_llmcontract.forms.pointer import Steps
+from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract.outputs import Output
 from pytest_llmcontract.gates import metrics
-from pytest_llmcontract.spec import compare
-from pytest_llmcontract.spec.outputs import Output
-from pytest_llmcontract.spec.suite import Suite
+from pytest_llmcontract.languages import pointer, schemas
+from pytest_llmcontract.languages.pointer import Steps
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Json, Result
 
 _MOST_FIELDS = 40

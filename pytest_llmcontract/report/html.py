@@ -5,14 +5,14 @@ import json
 from importlib import resources
 from pathlib import Path
 
-from pytest_llmcontract.forms import jsontext
 from pytest_llmcontract.gates import bounds
+from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.report import breakdown, phrases
-from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.values import Json, Result
 
 
-def render(run: RunRecord, summary: Json) -> str:
+def render(run: RunReport, summary: Json) -> str:
     suites = [_suite(record, figures) for record, figures in zip(run.suites, summary["suites"], strict=True)]
     data = json.dumps({"verdict": run.verdict, "problems": run.problems, "suites": suites}, separators=(",", ":"))
     page = resources.files(__package__) / "page"
@@ -40,7 +40,7 @@ def _plotly() -> str:
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
 
 
-def _suite(record: SuiteRecord, figures: Json) -> Json:
+def _suite(record: SuiteReport, figures: Json) -> Json:
     suite = record.suite
     places = breakdown.graded_fields(suite)
     arms = []
@@ -70,7 +70,7 @@ def _suite(record: SuiteRecord, figures: Json) -> Json:
     }
 
 
-def _gate(record: SuiteRecord, name: str) -> Json:
+def _gate(record: SuiteReport, name: str) -> Json:
     gate, verdict = record.suite.gates[name], record.verdicts[name]
     points = verdict.slices or {"": verdict}
     return {
@@ -88,7 +88,7 @@ def _gate(record: SuiteRecord, name: str) -> Json:
     }
 
 
-def _cases(record: SuiteRecord) -> Json:
+def _cases(record: SuiteReport) -> Json:
     """Each distinct message is held once, since prompts are mostly the same."""
     messages: dict[tuple[str, str], int] = {}
     cases: dict[str, Json] = {}

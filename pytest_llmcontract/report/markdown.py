@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_llmcontract.report import phrases
-from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.support.text import clip, printable, some
 from pytest_llmcontract.values import Json
 
@@ -14,7 +14,7 @@ _SHOWN = 10
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❌", "measured": "📏", "incomplete": "⚠️"}
 
 
-def render(run: RunRecord, summary: Json) -> str:
+def render(run: RunReport, summary: Json) -> str:
     blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(_code, run.problems)]
     pairs = zip(run.suites, summary["suites"], strict=True)
     for record, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
@@ -28,7 +28,7 @@ def render(run: RunRecord, summary: Json) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _suite(record: SuiteRecord, figures: Json) -> Iterator[str]:
+def _suite(record: SuiteReport, figures: Json) -> Iterator[str]:
     yield f"### {_code(record.path)}"
     yield _code(phrases.run_line(record))
     gates = [
@@ -36,7 +36,7 @@ def _suite(record: SuiteRecord, figures: Json) -> Iterator[str]:
     ]
     if gates:
         rows = [[_cell(n), f"{_MARKS[v.verdict]} {v.verdict}", _cell(phrases.gate_figures(g, v))] for n, g, v in gates]
-        yield _table([["Gate", "Verdict", "Figures"], *rows])
+        yield _table([["Gate", "GateResult", "Figures"], *rows])
     for name, message in sorted(record.failures.items(), key=lambda item: not item[0].startswith("gate["))[:_SHOWN]:
         yield f"**Failed:** {_code(name)}\n\n" + "\n".join(
             f"- {_code(line)}" for line in message.splitlines()[:20] if line.strip()

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_llmcontract.gates.lock import Registration
+from pytest_llmcontract.grading.batch_results import BatchResults
 from pytest_llmcontract.report.breakdown import ungraded_fields
-from pytest_llmcontract.run.runner import Work
-from pytest_llmcontract.spec.suite import Suite
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import some
 
 
 def notes(
-    suite: Suite, work: Work, unenforced: Mapping[str, Sequence[str]], registration: Registration | None
+    suite: Suite, work: BatchResults, unenforced: Mapping[str, Sequence[str]], registration: Registration | None
 ) -> list[str]:
     found = sorted(work.notes)
     for engine, keywords in unenforced.items():

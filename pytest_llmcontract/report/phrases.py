@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pytest_llmcontract.gates import bounds, verdicts
-from pytest_llmcontract.gates.verdicts import Verdict
-from pytest_llmcontract.report.record import SuiteRecord
-from pytest_llmcontract.spec.shapes import GateShape
-from pytest_llmcontract.spec.suite import BASELINE
+from pytest_llmcontract.gates import bounds, gate_result
+from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.report.data import SuiteReport
+from pytest_llmcontract.suite.suite import BASELINE
 from pytest_llmcontract.support.text import clip, plural
 from pytest_llmcontract.values import Json, Result
 
@@ -14,8 +14,8 @@ _PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1")
 _DULL = {"truncation_rate": 0, "mean_attempts": 1}
 
 
-def is_share(gate: GateShape) -> bool:
-    return verdicts.metric_of(gate).kind not in _PLAIN_NUMBERS
+def is_share(gate: GateConfig) -> bool:
+    return gate_result.metric_of(gate).kind not in _PLAIN_NUMBERS
 
 
 def figure(value: float, *, share: bool, signed: bool = False) -> str:
@@ -27,19 +27,19 @@ def metric_text(name: str, entry: Json) -> str:
     """An arm's metric, from its entry in the summary."""
     if entry is None or entry["value"] is None:
         return "-"
-    share = is_share(GateShape(metric=name))
+    share = is_share(GateConfig(metric=name))
     span = (
         "" if entry["low"] is None else f" [{figure(entry['low'], share=share)}, {figure(entry['high'], share=share)}]"
     )
     return figure(entry["value"], share=share) + ("%" if share else "") + span
 
 
-def subject(gate: GateShape) -> str:
+def subject(gate: GateConfig) -> str:
     where = ", ".join(f"{tag}={value}" for tag, value in gate.where.items())
     return " ".join(filter(None, [gate.metric, gate.at and f"at {gate.at}", gate.label, where and f"where {where}"]))
 
 
-def gate_figures(gate: GateShape, verdict: Verdict) -> str:
+def gate_figures(gate: GateConfig, verdict: GateResult) -> str:
     share = is_share(gate)
     signed = bool(gate.versus) and gate.metric != "regressions"
     text = subject(gate) + (f" for {gate.each}={verdict.slice}" if verdict.slice is not None else "")
@@ -69,11 +69,11 @@ def _level(value: float, n: int, share: bool) -> str:
     return f"{figure(value, share=share)}% ({round(value * n, 2):g}/{n})" if share else figure(value, share=share)
 
 
-def gate_line(name: str, gate: GateShape, verdict: Verdict) -> str:
+def gate_line(name: str, gate: GateConfig, verdict: GateResult) -> str:
     return f"gate[{name}]  {verdict.verdict.upper()}  {gate_figures(gate, verdict)}"
 
 
-def gate_remarks(record: SuiteRecord, name: str, verdict: Verdict) -> list[str]:
+def gate_remarks(record: SuiteReport, name: str, verdict: GateResult) -> list[str]:
     gate = record.suite.gates[name]
     remarks = [verdict.reason] if verdict.reason else []
     paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
@@ -93,11 +93,11 @@ def _p(p: float) -> str:
     return f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
 
 
-def culprits(record: SuiteRecord, name: str, verdict: Verdict) -> list[Result]:
+def culprits(record: SuiteReport, name: str, verdict: GateResult) -> list[Result]:
     """One output from each case that counts against the gate."""
     gate = record.suite.gates[name]
-    results = verdicts.counted(gate, record.results[gate.arm or ""], verdict.slice)
-    scorer, limits = verdicts.metric_of(gate).scorer, bounds.bounds(gate)
+    results = gate_result.counted(gate, record.results[gate.arm or ""], verdict.slice)
+    scorer, limits = gate_result.metric_of(gate).scorer, bounds.bounds(gate)
     too_high = gate.metric != "regressions" and bool(limits) and not limits.keys() & set(bounds.LOWER)
     against = [r for r in results if r.outcome == "error" or (scorer(r) is not None and bool(scorer(r)) == too_high)]
     flipped = set(verdict.gained_cases if too_high else verdict.lost_cases)
@@ -110,7 +110,7 @@ def miss_lines(result: Result) -> Sequence[str]:
     return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
 
 
-def gate_failure(record: SuiteRecord, name: str, verdict: Verdict, report: str, shown: int = 5) -> str:
+def gate_failure(record: SuiteReport, name: str, verdict: GateResult, report: str, shown: int = 5) -> str:
     lines = gate_remarks(record, name, verdict)
     against = culprits(record, name, verdict) if verdict.value is not None else []
     lines += [f"{result.case}  {line}" for result in against[:shown] for line in miss_lines(result)[:3]]
@@ -128,7 +128,7 @@ def override_line(result: Result) -> str | None:
     return f"the grammar first overrode the model after {before!r}: {taken!r} for {wanted!r}"
 
 
-def run_line(record: SuiteRecord) -> str:
+def run_line(record: SuiteReport) -> str:
     conditions = record.conditions(record.suite.tested.name)
     where = ", ".join(filter(None, map(conditions.get, ("backend", "device"))))
     model = f"{conditions['model'] or 'gold outputs'}" + (f" on {where}" if where else "")

@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_llmcontract.gates.exam import exam_of, fingerprint
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report import html, markdown
-from pytest_llmcontract.report.record import RunRecord, SuiteRecord
+from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.summary import rows
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.files import encoded, write_text
@@ -20,7 +20,7 @@ _PACKAGES = ["pytest-llmcontract", "pytest", "jsonschema", "llama-cpp-python", "
 _PACKAGES += ["torch", "transformers", "xgrammar", "peft"]
 
 
-def write_results(folder: Path, run: RunRecord, summary: Json, project: Path) -> None:
+def write_results(folder: Path, run: RunReport, summary: Json, project: Path) -> None:
     files = {
         names.OUTPUTS: "".join(rows(run, of_baselines=False)),
         names.BASELINE_OUTPUTS: "".join(rows(run, of_baselines=True)) or None,
@@ -48,7 +48,7 @@ def write_results(folder: Path, run: RunRecord, summary: Json, project: Path) ->
         write_text(folder / name, text)
 
 
-def _suite(record: SuiteRecord) -> Json:
+def _suite(record: SuiteReport) -> Json:
     suite = record.suite
     return {
         "path": record.path,

@@ -6,14 +6,14 @@ import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.gates import metrics
 from pytest_llmcontract.gates.exam import gate_rule
+from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.lock import is_registered
-from pytest_llmcontract.gates.verdicts import Verdict
+from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
-from pytest_llmcontract.report.record import RunRecord, SuiteRecord
-from pytest_llmcontract.spec.contract import Contract
-from pytest_llmcontract.spec.suite import BASELINE
+from pytest_llmcontract.suite.suite import BASELINE
 from pytest_llmcontract.values import Json, Mismatch, Outcome, Result
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
@@ -22,12 +22,12 @@ _OPTIONAL = [(f.name, getattr(_BLANK, f.name)) for f in dataclasses.fields(Resul
 _NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions")
 
 
-def summary(run: RunRecord) -> Json:
+def summary(run: RunReport) -> Json:
     suites = [_suite(record) for record in run.suites]
     return {"format": FORMAT, "verdict": run.verdict, "problems": list(run.problems), "suites": suites}
 
 
-def _suite(record: SuiteRecord) -> Json:
+def _suite(record: SuiteReport) -> Json:
     suite, registration = record.suite, record.registration
     arms = {
         name: {"conditions": record.conditions(name)} | arm_figures(record.results[name], _metric_names(arm.contract))
@@ -81,11 +81,11 @@ def _entry(metric: metrics.Metric, results: Sequence[Result]) -> Json:
     }
 
 
-def gate_figures(verdict: Verdict) -> Json:
+def gate_figures(verdict: GateResult) -> Json:
     return json.loads(json.dumps(dataclasses.asdict(verdict)))
 
 
-def rows(run: RunRecord, *, of_baselines: bool) -> Iterator[str]:
+def rows(run: RunReport, *, of_baselines: bool) -> Iterator[str]:
     for record in run.suites:
         for arm, results in record.results.items():
             if (arm not in record.suite.arms) == of_baselines:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from pytest_llmcontract.report import phrases
-from pytest_llmcontract.report.record import RunRecord, SuiteRecord
-from pytest_llmcontract.spec.suite import BASELINE
+from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.suite.suite import BASELINE
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Json
 
@@ -15,7 +15,7 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "red", "incomplete":
 _WIDTH = 120
 
 
-def lines(run: RunRecord, summary: Json) -> Iterator[Line]:
+def lines(run: RunReport, summary: Json) -> Iterator[Line]:
     for record, figures in zip(run.suites, summary["suites"], strict=True):
         yield f"{record.path}  {phrases.run_line(record)}", "bold"
         yield from ((f"  {line}", None) for line in _table(phrases.metric_table(figures)))
@@ -25,7 +25,7 @@ def lines(run: RunRecord, summary: Json) -> Iterator[Line]:
     yield f"verdict: {run.verdict.upper()}", _COLOURS[run.verdict]
 
 
-def _verdicts(record: SuiteRecord) -> Iterator[Line]:
+def _verdicts(record: SuiteReport) -> Iterator[Line]:
     for name, gate in record.suite.gates.items():
         if verdict := record.verdicts.get(name):
             yield f"  {phrases.gate_line(name, gate, verdict)}", _COLOURS.get(verdict.verdict)

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_llmcontract.gates.verdicts import decide
+from pytest_llmcontract.gates.gate_result import decide
+from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report.summary import arm_figures, from_row, gate_figures
-from pytest_llmcontract.spec.shapes import GateShape
-from pytest_llmcontract.spec.suite import other_side
+from pytest_llmcontract.suite.suite import other_side
 from pytest_llmcontract.support.files import check_format, digest_file
 from pytest_llmcontract.support.text import some
 from pytest_llmcontract.values import Json, Result
@@ -67,7 +67,7 @@ def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str)
         yield from _differences(f'arm "{arm}"', arm_figures(results.get(arm, []), stated["metrics"]), stated)
     red = bool(suite["failures"] or suite["not_run"])
     for name, stated in suite["gates"].items():
-        gate = GateShape(**stated["rule"])
+        gate = GateConfig(**stated["rule"])
         decided = decide(gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []))
         yield from _differences(f'gate "{name}"', gate_figures(decided), stated)
         red |= decided.red

@@ -30,16 +30,16 @@ class Worker:
         self._child: _Child | None = None
 
     def stream(
-        self, method: str, *arguments: object, patience: float | Callable[[], float]
+        self, method: str, *arguments: object, idle_timeout: float | Callable[[], float]
     ) -> Generator[Any, None, None]:
-        """The items that the method yields. `patience` is the longest silence between two, in seconds."""
+        """The items that the method yields. `idle_timeout` is the longest silence between two, in seconds."""
         if self._child is None:
             self._child = _Child(self._environment)
             self._child.send(self._recipe)
         child, ended = self._child, False
         try:
             child.send((method, arguments))
-            while (reply := child.receive(patience() if callable(patience) else patience))[0] == "item":
+            while (reply := child.receive(idle_timeout() if callable(idle_timeout) else idle_timeout))[0] == "item":
                 yield reply[1]
             ended = reply[0] != "fault"
         finally:
@@ -75,11 +75,11 @@ class _Child:
         with suppress(BrokenPipeError):
             _send(self._requests, message)
 
-    def receive(self, patience: float) -> tuple[str, Any]:
+    def receive(self, idle_timeout: float) -> tuple[str, Any]:
         try:
-            reply: tuple[str, Any] | None = self._replies.get(timeout=patience)
+            reply: tuple[str, Any] | None = self._replies.get(timeout=idle_timeout)
         except queue.Empty:
-            raise WorkerDied(f"the worker process hung: nothing for {patience:g} s") from None
+            raise WorkerDied(f"the worker process hung: nothing for {idle_timeout:g} s") from None
         if reply is None:
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))

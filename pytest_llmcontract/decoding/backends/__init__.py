@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from pytest_llmcontract.models.chat import Prompt
+    from pytest_llmcontract.models.chat import TokenizedPrompt
     from pytest_llmcontract.models.tokenizer import Tokenizer
 
 
@@ -38,10 +38,10 @@ class Sequences(Protocol):
     tokenizer: "Tokenizer"
     context_length: int
 
-    def prepare(self, prompts: "Sequence[Prompt]", max_tokens: int, batch: int | None) -> int:
+    def prepare(self, prompts: "Sequence[TokenizedPrompt]", max_tokens: int, batch: int | None) -> int:
         """Drops every sequence, makes room for these prompts, and says how many may be in flight."""
 
-    def start(self, prompts: "Sequence[Prompt]") -> tuple[list[int], Logits]: ...
+    def start(self, prompts: "Sequence[TokenizedPrompt]") -> tuple[list[int], Logits]: ...
 
     def extend(self, sequences: Sequence[int], tokens: Sequence[int]) -> Logits: ...
 

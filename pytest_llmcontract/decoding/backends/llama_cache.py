@@ -1,7 +1,7 @@
 """A llama.cpp context whose key-value cells are only ever appended.
 
 Attention adds up a sequence's cells in the order in which they lie, and rounding depends on that order. So a
-freed cell is never filled again: it is buried in a spare sequence, until the whole cache is packed.
+freed cell is not reused until the cache is compacted: a spare sequence holds it until then.
 """
 
 import ctypes
@@ -33,7 +33,7 @@ class Cache:
     def __init__(self, model: LlamaModel, sequences: int, cells: int) -> None:
         self.sequences = sequences
         self._model = model
-        self._grave, self._padding = sequences, sequences + 1
+        self._freed_cells, self._padding = sequences, sequences + 1
         self._batch = llama.llama_batch_init(MAX_ROWS, 0, 1)
         self._context: object = None
         self._memory: object = None
@@ -68,7 +68,7 @@ class Cache:
 
     def drop(self, sequence: int) -> None:
         if not self._model.is_recurrent:
-            self.share(sequence, self._grave)
+            self.share(sequence, self._freed_cells)
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
 
     def decode(self, rows: Sequence[Row]) -> NDArray[np.float32]:
@@ -90,7 +90,7 @@ class Cache:
             batch.seq_id[index][0], batch.pos[index], batch.token[index], batch.logits[index] = row
             batch.n_seq_id[index] = 1
         while (status := llama.llama_decode(self._context, batch)) == _NO_ROOM:
-            self._pack()
+            self._compact()
         if status:
             raise RuntimeError(f"llama_decode returned {status}: {last_errors()}")
         if padded:
@@ -100,10 +100,10 @@ class Cache:
         shape = (max(2, len(scored)), self._model.width)
         return np.ctypeslib.as_array(llama.llama_get_logits(self._context), shape)[wanted]
 
-    def _pack(self) -> None:
+    def _compact(self) -> None:
         """Saved state holds only the cells in use, in order, and they are restored side by side."""
         full_size = llama.llama_state_get_size(self._context)
-        llama.llama_memory_seq_rm(self._memory, self._grave, -1, -1)
+        llama.llama_memory_seq_rm(self._memory, self._freed_cells, -1, -1)
         state = np.empty(llama.llama_state_get_size(self._context), np.uint8)
         address = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
         llama.llama_state_get_data(self._context, address, state.size)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pytest_llmcontract.decoding.backends import NOT_NUMBERS, Logits
 from pytest_llmcontract.decoding.backends.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
 from pytest_llmcontract.decoding.backends.llama_model import LlamaModel
-from pytest_llmcontract.models.chat import Prompt, shared_length
+from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.gguf_store import gguf_path
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
@@ -33,14 +33,14 @@ class LlamaSequences:
         self.context_length = self._model.context_length
         self._cache: Cache
         self._lengths: dict[int, int] = {}
-        self._donor_tokens: Sequence[int] = ()
+        self._prefix_tokens: Sequence[int] = ()
         self._free: list[int] = []
-        self._donor = -1
+        self._prefix_holder = -1
 
-    def prepare(self, prompts: Sequence[Prompt], max_tokens: int, batch: int | None) -> int:
+    def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
         shared = 0 if self._model.is_recurrent else min(shared_length(prompts[0].tokens, p.tokens) for p in prompts)
         own = sum(len(prompt.tokens) - shared for prompt in prompts) // len(prompts)
-        # The cache may grow to twice what is in use, and is copied once while it is packed.
+        # The cache may grow to twice what is in use, and is copied once while it is compacted.
         room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + _TILE + max_tokens)
         default = _RECURRENT_BATCH if self._model.is_recurrent else _DEFAULT_BATCH
         capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 1))
@@ -53,11 +53,11 @@ class LlamaSequences:
             del self._cache
         likely = shared + min(capacity, len(prompts)) * (own + min(max_tokens, _TILE))
         self._cache = Cache(self._model, capacity + 1, likely + MAX_ROWS)
-        self._donor, *self._free = range(capacity + 1)
-        self._lengths, self._donor_tokens = {}, ()
+        self._prefix_holder, *self._free = range(capacity + 1)
+        self._lengths, self._prefix_tokens = {}, ()
         return capacity
 
-    def start(self, prompts: Sequence[Prompt]) -> tuple[list[int], Logits]:
+    def start(self, prompts: Sequence[TokenizedPrompt]) -> tuple[list[int], Logits]:
         sequences = [self._free.pop() for _ in prompts]
         logits: dict[int, NDArray[np.float32]] = {}
         plain: list[Row] = []
@@ -69,28 +69,28 @@ class LlamaSequences:
         for sequence, prompt in zip(sequences, prompts, strict=True):
             tokens, tiled = prompt.tokens, _tiled_length(prompt)
             self._lengths[sequence] = len(tokens)
-            known = self._inherit(sequence, tokens, tiled)
+            known = self._share_prefix(sequence, tokens, tiled)
             rows = [Row(sequence, at, tokens[at], at == len(tokens) - 1) for at in range(known, len(tokens))]
             for call in _even_parts(rows[: tiled - known], MAX_ROWS):
                 decode(call)
             if tiled > known and not self._model.is_recurrent:
-                self._cache.drop(self._donor)
-                self._cache.share(sequence, self._donor)
-                self._donor_tokens = tokens[:tiled]
+                self._cache.drop(self._prefix_holder)
+                self._cache.share(sequence, self._prefix_holder)
+                self._prefix_tokens = tokens[:tiled]
             plain += rows[tiled - known :]
         for call in _even_parts(plain, _TILE - 1):
             decode(call)
         return sequences, self._logits(np.stack([logits[sequence] for sequence in sequences]))
 
-    def _inherit(self, sequence: int, tokens: Sequence[int], tiled: int) -> int:
+    def _share_prefix(self, sequence: int, tokens: Sequence[int], tiled: int) -> int:
         """Shares what it can of the last tiled prompt, but leaves no run that is too short for a tile."""
-        if not self._cache.is_whole(self._donor):
+        if not self._cache.is_whole(self._prefix_holder):
             return 0
-        known = shared_length(self._donor_tokens, tokens[: min(tiled, len(tokens) - 1)])
+        known = shared_length(self._prefix_tokens, tokens[: min(tiled, len(tokens) - 1)])
         if known < tiled:
             known = min(known, tiled - _TILE)
         if known:
-            self._cache.share(self._donor, sequence, known)
+            self._cache.share(self._prefix_holder, sequence, known)
         return known
 
     def extend(self, sequences: Sequence[int], tokens: Sequence[int]) -> Logits:
@@ -115,7 +115,7 @@ class LlamaSequences:
         return NumpyLogits(scores[:, : len(self.tokenizer.vocabulary.tokens)])
 
 
-def _tiled_length(prompt: Prompt) -> int:
+def _tiled_length(prompt: TokenizedPrompt) -> int:
     length = prompt.history if len(prompt.tokens) - prompt.history < _SHORT_QUESTION else len(prompt.tokens)
     return length if length >= _TILE else 0
 

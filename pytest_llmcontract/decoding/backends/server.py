@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from pytest_llmcontract.decoding.backends.server_client import Client, Refused, Unavailable
 from pytest_llmcontract.decoding.replies import split_thinking
-from pytest_llmcontract.forms import gbnf
+from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Constraint, Generation, Json, Model, Request, UserError

@@ -12,7 +12,7 @@ import transformers
 
 from pytest_llmcontract.decoding.backends import Logits
 from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
-from pytest_llmcontract.models.chat import Prompt, shared_length
+from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.tokenizer import Tokenizer
 from pytest_llmcontract.support.machine import memory
 
@@ -68,7 +68,7 @@ class PackedSequences:
         layers, both, heads, size = self._shape
         return torch.zeros(layers, both, slots, heads, length, size, dtype=self._network.dtype, device=self._device)
 
-    def prepare(self, prompts: Sequence[Prompt], max_tokens: int, batch: int | None) -> int:
+    def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
         self._slots, self._lengths = {}, {}
         self._prefix, self._own = self._allocate(1, 0), self._allocate(0, 0)
         shared = min(shared_length(prompts[0].tokens, prompt.tokens[:-1]) for prompt in prompts)
@@ -86,7 +86,7 @@ class PackedSequences:
             return torch.cuda.mem_get_info(self._device)[0]
         return int(memory() - self._network.get_memory_footprint()) // 2
 
-    def start(self, prompts: Sequence[Prompt]) -> tuple[list[int], Logits]:
+    def start(self, prompts: Sequence[TokenizedPrompt]) -> tuple[list[int], Logits]:
         return self._start_runs([prompt.tokens[self._prefix.shape[4] :] for prompt in prompts])
 
     def _start_runs(self, runs: Sequence[Sequence[int]]) -> tuple[list[int], Logits]:

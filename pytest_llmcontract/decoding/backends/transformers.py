@@ -11,7 +11,7 @@ import transformers
 from pytest_llmcontract.decoding.backends import Logits, Sequences
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences, supports_packing
 from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
-from pytest_llmcontract.models.chat import Prompt
+from pytest_llmcontract.models.chat import TokenizedPrompt
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.models.tokenizer import Tokenizer, checkpoint_tokenizer
 from pytest_llmcontract.support.machine import cores
@@ -64,11 +64,11 @@ class SeparateSequences:
         self._caches: dict[int, Any] = {}
         self._numbers = itertools.count()
 
-    def prepare(self, prompts: Sequence[Prompt], max_tokens: int, batch: int | None) -> int:
+    def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
         self._caches.clear()
         return batch or 4
 
-    def start(self, prompts: Sequence[Prompt]) -> tuple[list[int], Logits]:
+    def start(self, prompts: Sequence[TokenizedPrompt]) -> tuple[list[int], Logits]:
         sequences = [next(self._numbers) for _ in prompts]
         return sequences, self._feed(sequences, [prompt.tokens for prompt in prompts])
 

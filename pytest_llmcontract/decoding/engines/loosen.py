@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from pytest_llmcontract.forms import pointer, schemas
-from pytest_llmcontract.forms.pointer import Steps
-from pytest_llmcontract.forms.schemas import Schema
+from pytest_llmcontract.languages import pointer, schemas
+from pytest_llmcontract.languages.pointer import Steps
+from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.values import Json, UserError
 
 Compiled = TypeVar("Compiled")

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from pytest_llmcontract.decoding.engines import MAX_WHITESPACE, Grammar, unpack
 from pytest_llmcontract.decoding.engines.loosen import compile_nearest
-from pytest_llmcontract.forms import gbnf, pointer, schemas
-from pytest_llmcontract.forms.schemas import Schema
+from pytest_llmcontract.languages import gbnf, pointer, schemas
+from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.models.tokenizer import Vocabulary
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Constraint, Json, UserError

@@ -1,0 +1,1 @@
+"""What one call of a model must return: the prompt, the output, registries and alignment."""

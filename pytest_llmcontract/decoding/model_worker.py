@@ -1,0 +1,92 @@
+"""What runs in a local model's worker process: loading, compiling and the token loop."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Generator, Iterator, Mapping
+from functools import lru_cache
+
+from pytest_llmcontract.decoding import events
+from pytest_llmcontract.decoding.backends import OutOfMemory, Sequences
+from pytest_llmcontract.decoding.engines import Engine, Grammar, load_engine
+from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
+from pytest_llmcontract.decoding.request_state import BLANKS_AFTER_THINKING, RequestState
+from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
+from pytest_llmcontract.values import Constraint, Generation, Model, Request, UserError
+
+
+class ModelWorker:
+    def __init__(self, backend: str, model: Model, *files: object) -> None:
+        self._model: Sequences = pkgutil.resolve_name(backend)(model, *files)
+        self._chat = Chat(self._model.tokenizer, model.template_args)
+        self._reasoning = model.reasoning
+        self._thinking_room = 0
+        if model.reasoning:
+            self._thinking_room = model.reasoning.max_tokens + 2 * len(model.reasoning.end) + BLANKS_AFTER_THINKING
+        self._engines: dict[str, Engine] = {}
+        self._grammar = lru_cache(maxsize=64)(self._compile)
+
+    def load(self) -> Iterator[None]:
+        yield None
+
+    def generate(self, requests: Mapping[int, Request], batch: int | None) -> Iterator[events.Event]:
+        pending = dict(requests)
+        grammars: dict[tuple[str | None, Constraint | None], Grammar | UserError] = {}
+        for index, request in requests.items():
+            if request.constraint and (key := (request.engine, request.constraint)) not in grammars:
+                yield events.Compiling(index)
+                grammars[key] = self._grammar(*key)
+        while pending:
+            groups: dict[tuple[int, ...], SharedSequence] = {}
+            for index, request in list(pending.items()):
+                try:
+                    grammar = grammars.get((request.engine, request.constraint))
+                    if isinstance(grammar, UserError):
+                        raise grammar
+                    prompt = self._prompt(request)
+                except UserError as error:
+                    del pending[index]
+                    yield events.Step([], {index: Generation(error=str(error))})
+                    continue
+                state = RequestState(index, request, grammar, self._model.tokenizer, self._reasoning)
+                groups.setdefault(prompt.tokens, SharedSequence(prompt, [])).states.append(state)
+            if groups:
+                batch = yield from self._decode(list(groups.values()), pending, batch)
+
+    def _decode(
+        self, groups: list[SharedSequence], pending: dict[int, Request], batch: int | None
+    ) -> Generator[events.Event, None, int]:
+        """Takes what ends out of `pending`. Returns the batch to go on with, if memory ran out."""
+        yield events.Step([], {})
+        notes = {state.index: group.prompt.note for group in groups for state in group.states}
+        longest = max(request.max_tokens for request in pending.values()) + self._thinking_room
+        capacity = self._model.prepare([group.prompt for group in groups], longest, batch)
+        try:
+            for states in TokenLoop(self._model, groups, capacity).run():
+                ended = {
+                    w.index: dataclasses.replace(w.generation, note=notes[w.index]) for w in states if w.generation
+                }
+                for index in ended:
+                    del pending[index]
+                yield events.Step([state.index for state in states if not state.generation], ended)
+        except OutOfMemory:
+            if capacity == 1:
+                raise UserError("the device ran out of memory with a single sequence") from None
+        return max(1, capacity // 2)
+
+    def _prompt(self, request: Request) -> TokenizedPrompt:
+        prompt = self._chat.encode(request.messages)
+        room = request.max_tokens + self._thinking_room
+        if len(prompt.tokens) + room > self._model.context_length:
+            raise UserError(
+                f'the prompt of case "{request.case_id}" is too long: {len(prompt.tokens):,} tokens, and '
+                f"{room:,} more for the reply, in a context of {self._model.context_length:,}"
+            )
+        return prompt
+
+    def _compile(self, engine: str, constraint: Constraint) -> Grammar | UserError:
+        try:
+            if engine not in self._engines:
+                self._engines[engine] = load_engine(engine, self._model.tokenizer.vocabulary)
+            return self._engines[engine].compile(constraint)
+        except UserError as refusal:
+            return UserError(f"the grammar does not compile. {refusal}")

@@ -1,0 +1,169 @@
+"""Decides each gate. This is the only place where a threshold meets a result."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Literal
+
+from pytest_llmcontract.gates import bounds, intervals, metrics, power
+from pytest_llmcontract.gates.metrics import Estimate, Metric
+from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.loading.tables import fold
+from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.support.text import plural, some
+from pytest_llmcontract.values import Result, Tags
+
+_RECORD = "Record one with --llm-update-baseline."
+_SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "measured": 3}
+
+
+@dataclass(frozen=True)
+class GateResult:
+    verdict: Literal["pass", "fail", "inconclusive", "measured"]
+    value: float | None = None
+    n: int = 0
+    low: float | None = None
+    high: float | None = None
+    gained: int | None = None
+    lost: int | None = None
+    p: float | None = None
+    reason: str | None = None
+    own: float | None = None
+    other: float | None = None
+    """With `versus`, each side's value."""
+    gained_cases: Sequence[str] = ()
+    lost_cases: Sequence[str] = ()
+    cases_needed: int | None = None
+    detectable_drop: float | None = None
+    lacks_baseline: bool = False
+    """Whether a missing or partial baseline is the only thing against it."""
+    slice: str | None = None
+    """With `each`, the figures above are the worst slice's."""
+    slices: Mapping[str, "GateResult"] = field(default_factory=dict)
+
+    @property
+    def red(self) -> bool:
+        return self.verdict in ("fail", "inconclusive")
+
+
+def selects(gate: GateConfig, tags: Tags) -> bool:
+    return not gate.where or all(
+        set(wanted) & set(tags.get(name, ())) for name, wanted in tag_values(gate.where).items()
+    )
+
+
+def counted(gate: GateConfig, results: Sequence[Result], slice_name: str | None = None) -> list[Result]:
+    chosen = [result for result in results if result.role == "counted" and selects(gate, result.tags)]
+    return chosen if slice_name is None else _by_slice(gate, chosen).get(slice_name, [])
+
+
+def metric_of(gate: GateConfig) -> Metric:
+    return metrics.metric_named(gate.metric, gate.at or "" if gate.metric == "macro_f1" else gate.at, gate.label)
+
+
+def decide(gate: GateConfig, results: Sequence[Result], others: Sequence[Result] = ()) -> GateResult:
+    """`others` are the results of the arm or the baseline that `versus` names."""
+    own, other = counted(gate, results), counted(gate, others)
+    if not (gate.each and (mine := _by_slice(gate, own))):
+        return _decide(gate, own, other)
+    theirs = _by_slice(gate, other)
+    slices = {name: _decide(gate, mine[name], theirs.get(name, [])) for name in sorted(mine)}
+
+    def rank(name: str) -> tuple[int, bool, float]:
+        verdict = slices[name]
+        return _SEVERITY[verdict.verdict], verdict.lacks_baseline, bounds.margin(gate, verdict.value or 0)
+
+    worst = min(slices, key=rank)
+    return dataclasses.replace(slices[worst], slice=worst, slices=slices)
+
+
+def _by_slice(gate: GateConfig, results: Sequence[Result]) -> dict[str, list[Result]]:
+    slices: dict[str, list[Result]] = {}
+    tag = fold(gate.each or "")
+    for result in results:
+        for name in result.tags.get(tag, ()):
+            slices.setdefault(name, []).append(result)
+    return slices
+
+
+def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> GateResult:
+    if errors := [result for result in results + others if result.outcome == "error"]:
+        cause = (
+            f'{plural(len(errors), "output")} ended in an error, such as case "{errors[0].case}": {errors[0].reason}'
+        )
+        return GateResult("inconclusive", reason=cause)
+    if not results:
+        return GateResult(
+            "inconclusive", reason="nothing to count: no counted case" + (" has these tags" if gate.where else "")
+        )
+    metric = metric_of(gate)
+    if gate.versus is None:
+        return _against_bounds(gate, metrics.estimate(metric, results, gate.at))
+    if not others:
+        cause = f"there is no baseline for these cases. {_RECORD}"
+        return GateResult("inconclusive", reason=cause, lacks_baseline=True)
+    present = {result.case for result in others}
+    verdict = _compare(gate, metric, [result for result in results if result.case in present], others)
+    if lacking := list(dict.fromkeys(result.case for result in results if result.case not in present)):
+        cause = f"the baseline lacks {plural(len(lacking), 'case')}: {some(lacking)}. {_RECORD}"
+        return dataclasses.replace(verdict, verdict="inconclusive", reason=cause, lacks_baseline=not verdict.red)
+    return verdict
+
+
+def _compare(gate: GateConfig, metric: Metric, results: list[Result], others: list[Result]) -> GateResult:
+    own, other = (metrics.estimate(metric, side, gate.at) for side in (results, others))
+    if own is None or other is None:
+        return _against_bounds(gate, None, "" if own is None else f" in {gate.versus}")
+    if metric.kind not in ("rate", "regressions") or not metric.fixed_denominator:
+        verdict = _against_bounds(gate, Estimate(own.value - other.value, own.n))
+        return dataclasses.replace(verdict, own=float(own.value), other=float(other.value))
+    mine, theirs = (metrics.case_scores(side, metric.scorer) for side in (results, others))
+    changes = {case: score - theirs[case] for case, score in mine.items()}
+    gained = [case for case, change in changes.items() if change > 0]
+    lost = [case for case, change in changes.items() if change < 0]
+    gain, loss = sum(changes[case] for case in gained), -sum(changes[case] for case in lost)
+    is_count = metric.kind == "regressions"
+    level = gate.confidence or intervals.DEFAULT_LEVEL
+    return dataclasses.replace(
+        _against_bounds(gate, Estimate(Fraction(len(lost)), own.n) if is_count else metrics.paired(gain, loss, own.n)),
+        own=float(own.value),
+        other=float(other.value),
+        gained=len(gained),
+        lost=len(lost),
+        gained_cases=gained,
+        lost_cases=lost,
+        p=intervals.mcnemar(len(gained), len(lost)),
+        detectable_drop=power.detectable_drop(float(gain), float(loss), own.n, level),
+    )
+
+
+_EMPTY = {
+    "correct_given_valid": "no valid graded output",
+    "answered_accuracy": "no valid graded output that did not abstain",
+    "grounded_rate": "no output with a real ID",
+    "abstain_recall": "no case that should abstain",
+    "false_abstain_rate": "no graded case that should not abstain",
+    "abstain_discrimination": "it needs cases that should abstain, and cases that should not",
+    "mean_tokens": "the back end does not count tokens",
+}
+
+
+def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = "") -> GateResult:
+    if estimate is None:
+        cause = f"no case grades {gate.at}" if gate.at else _EMPTY.get(gate.metric, "no graded case")
+        return GateResult("inconclusive", reason=f"nothing to count{where}: {cause}")
+    low, high = estimate.interval(gate.confidence or intervals.DEFAULT_LEVEL) or (None, None)
+    figures = GateResult("measured", float(estimate.value), estimate.n, low, high)
+    if not bounds.bounds(gate):
+        return figures
+    if not bounds.within(gate, estimate.value, estimate.value):
+        return dataclasses.replace(figures, verdict="fail")
+    if bounds.holds(gate, estimate):
+        return dataclasses.replace(figures, verdict="pass")
+    needed = power.cases_needed(gate, estimate)
+    cure = f"About {plural(needed, 'case')} would settle it" if needed else "No number of cases would settle it"
+    corrected = estimate.cautious_at and estimate.cautious_at(gate.confidence or intervals.DEFAULT_LEVEL, 1)
+    which = f", which is [{corrected[0]:.3f}, {corrected[1]:.3f}] with a continuity correction," if corrected else ""
+    cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."
+    return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)

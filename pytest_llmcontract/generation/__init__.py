@@ -1,0 +1,1 @@
+"""Arms to requests, and requests to generations through the cache."""

@@ -1,0 +1,1 @@
+"""Reads users' files: YAML, JSON, tables and cells, and the keys that each file takes."""

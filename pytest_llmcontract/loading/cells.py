@@ -1,0 +1,112 @@
+"""Reads one cell of a table as the type that the schema asks for. A cell with two readings is refused."""
+
+import datetime
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pytest_llmcontract.languages import jsontext, schemas
+from pytest_llmcontract.languages.schemas import Schema
+from pytest_llmcontract.loading.tables import Typed
+from pytest_llmcontract.values import Json
+
+_YES = {"true", "yes", "y", "1", "x", "sí", "si", "verdadero", "wahr", "ja", "vrai", "oui"}
+_NO = {"false", "no", "n", "0", "falso", "falsch", "nein", "faux", "non"}
+_WORDED_DATES = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%Y %m %d", "%A %B %d %Y", "%A %d %B %Y"]
+
+
+def yes_or_no(text: str) -> bool | None:
+    return True if text.casefold() in _YES else False if text.casefold() in _NO else None
+
+
+@dataclass(frozen=True)
+class CellReader:
+    decimal: str | None
+    dates: str | None
+    comma_delimited: bool
+
+    def read(self, text: str, nodes: list[Schema]) -> Json:
+        """Raises ValueError with the cause."""
+        types = schemas.types(nodes)
+        if re.match(r'\{\s*"?\$(any|absent)', text) or (types & {"array", "object"} and text[0] in "[{"):
+            try:
+                return jsontext.loads(text)
+            except ValueError as error:
+                raise ValueError(f"is not valid JSON: {error}") from None
+        if "null" in types and text.casefold() == "null":
+            return None
+        if "string" in types or not types:
+            return self._string(text, nodes, types)
+        if types & {"integer", "number"}:
+            with suppress(_NotANumber):
+                return self._number(text, whole="number" not in types)
+        if "boolean" in types and (flag := yes_or_no(text)) is not None:
+            return flag
+        raise ValueError(
+            "is not of type " + " or ".join(sorted(types)) + (" in JSON" if types & {"array", "object"} else "")
+        )
+
+    def _string(self, text: str, nodes: list[Schema], types: set[str]) -> Json:
+        if any(node.get("format") == "date" for node in nodes):
+            return self._date(text)
+        if isinstance(text, Typed) and "e+" in text:
+            raise ValueError("is a number that the spreadsheet has rounded. Format the column as text.")
+        with suppress(ValueError):
+            value = jsontext.loads(text)
+            other = types & ({"boolean"} if isinstance(value, bool) else {"integer", "number"})
+            if isinstance(value, str) and types - {"string", "null"}:
+                return value
+            if other and isinstance(value, int | float):
+                return {"$any": [value, str(text)]}
+        return str(text)
+
+    def _number(self, text: str, *, whole: bool) -> Json:
+        if isinstance(text, Typed):
+            if "e+" in text and whole:
+                raise ValueError("is a number that the spreadsheet has rounded. Format the column as text.")
+            return _plain_number(text)
+        bare = re.sub(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3})", "", text).replace("\u2212", "-").removeprefix("+")
+        readings = {}
+        for point in [self.decimal] if self.decimal else ".,":
+            group = re.escape("," if point == "." else ".")
+            digits = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d*)"
+            if re.fullmatch(rf"-?{digits}(?:{re.escape(point)}\d+)?(?:[eE][-+]?\d+)?", bare):
+                number = _plain_number(re.sub(group, "", bare).replace(",", "."))
+                readings[point] = number
+        fitting = {point: n for point, n in readings.items() if not whole or n == int(n)} or readings
+        if not fitting:
+            raise _NotANumber
+        # A file that is delimited by commas comes from a locale with a decimal point.
+        if len(set(fitting.values())) > 1 and not (self.comma_delimited and "," not in bare):
+            raise ValueError(
+                f"could be {fitting['.']} or {fitting[',']}. "
+                'Name the file as {{file: ..., decimal: "."}} or decimal: ","'
+            )
+        return next(iter(fitting.values()))
+
+    def _date(self, text: str) -> str:
+        bare = re.sub(r"[ T]0?0:00(:00)?$|(?<=\d)(st|nd|rd|th)\b", "", text)
+        words = " ".join(re.split(r"[\s,./-]+", bare)).strip()
+        orders = {"day-first": ["%d %m %Y"], "month-first": ["%m %d %Y"], None: ["%d %m %Y", "%m %d %Y"]}
+        readings = set()
+        for layout in _WORDED_DATES + orders[self.dates]:
+            with suppress(ValueError):
+                readings.add(datetime.datetime.strptime(words, layout).date().isoformat())
+        if len(readings) > 1:
+            raise ValueError(
+                f"could be {' or '.join(sorted(readings))}. "
+                "Name the file as {file: ..., dates: day-first} or dates: month-first"
+            )
+        # What is no date at all may be an abstain value. If not, contract[expectations] names it.
+        return readings.pop() if readings else str(text)
+
+
+class _NotANumber(Exception):
+    pass
+
+
+def _plain_number(text: str) -> Json:
+    try:
+        return jsontext.loads(re.sub(r"^(-?)0*(?=\d)", r"\1", re.sub(r"^(-?)\.", r"\g<1>0.", text)))
+    except ValueError:
+        raise _NotANumber from None

@@ -1,1 +1,0 @@
-"""Arms to requests, and generations to results."""

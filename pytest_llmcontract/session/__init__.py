@@ -1,0 +1,1 @@
+"""One run, with nothing of pytest in it: plan, decode, grade and decide."""

@@ -1,1 +1,0 @@
-"""Contracts, suites and cases: load, check, transduce."""

@@ -1,0 +1,1 @@
+"""A suite: its cases and arms."""

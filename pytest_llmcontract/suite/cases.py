@@ -1,0 +1,131 @@
+"""Gathers a suite's cases from inline entries, files and code."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.loading.cells import yes_or_no
+from pytest_llmcontract.loading.config import CaseConfig, CaseFileConfig, read_config
+from pytest_llmcontract.loading.documents import Node
+from pytest_llmcontract.loading.entries import generated_entries, names_code, read_entries
+from pytest_llmcontract.loading.tables import TABLE_SUFFIXES, fold
+from pytest_llmcontract.suite.case_table import table_cases
+from pytest_llmcontract.support.text import unknown
+from pytest_llmcontract.values import Case, Json, Place, Role
+
+MAX_CASES = 200_000
+
+
+def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
+    entries = [node[index] for index in range(len(node.value))] if isinstance(node.value, list) else [node]
+    cases: dict[str, Case] = {}
+    for entry in entries if node.value else ():
+        before = len(cases)
+        for record in _records(entry, contract, inputs):
+            case = read_case(record, contract)
+            if twin := cases.get(case.id):
+                what = f'the ID "{case.id}"' if record["id"].value is not None else "this input"
+                raise record.error(f"duplicate case: {what} is also at {twin.place}")
+            cases[case.id] = case
+            if len(cases) > MAX_CASES:
+                raise entry.error(f"the suite is over the limit of {MAX_CASES:,} cases")
+        if len(cases) == before:
+            raise entry.error(f"there are no cases in {jsontext.show(entry.value)}")
+    if all(case.role == "excluded" for case in cases.values()):
+        raise node.error("the suite has no cases" + (" but excluded ones" if cases else ""))
+    return list(cases.values())
+
+
+def _records(entry: Node, contract: Contract, inputs: frozenset[str]) -> Iterator[Node]:
+    if isinstance(entry.value, str) and names_code(entry.value):
+        yield from generated_entries(entry, MAX_CASES + 1)
+    elif isinstance(entry.value, str) or (isinstance(entry.value, dict) and "file" in entry.value):
+        settings = (
+            CaseFileConfig(file=entry.value) if isinstance(entry.value, str) else read_config(CaseFileConfig, entry)
+        )
+        path = entry.file(settings.file)
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            yield from table_cases(path, settings, contract, inputs)
+        else:
+            yield from (_renamed(record, settings) for record in read_entries(path))
+    else:
+        yield entry
+
+
+def _renamed(record: Node, settings: CaseFileConfig) -> Node:
+    """A record with its own names, read as a table's row is: each key that is not a case's is an input."""
+    if not settings.columns or not isinstance(record.value, dict):
+        return record
+    for theirs in settings.columns.keys() - record.value.keys():
+        if settings.columns[theirs].partition(".")[0] == "expect":
+            raise record.error("columns: " + unknown("key", theirs, record.value))
+    case: Json = {"input": {}}
+    for name, value in record.value.items():
+        steps = re.sub(r"^tag\.", "tags.", settings.columns.get(name, str(name))).split(".")
+        if steps[0] not in CaseConfig.model_fields or (steps == ["input"] and not isinstance(value, dict)):
+            steps = ["input", ".".join(steps)]
+        inside = case
+        for step in steps[:-1]:
+            inside = inside.setdefault(step, {})
+        inside[steps[-1]] = value
+    return Node(case, record.place)
+
+
+def input_digest(values: Json) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def tag_values(tags: Mapping[str, Json]) -> dict[str, list[str]]:
+    """Tags as gates see them: as lists of text, the same from a table as from YAML."""
+    listed = {fold(name): value if isinstance(value, list) else [value] for name, value in tags.items()}
+    return {name: sorted({_tag_text(each) for each in values}) for name, values in listed.items() if values != [None]}
+
+
+def _tag_text(value: Json) -> str:
+    text = str(jsontext.spelling(value))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def read_case(node: Node, contract: Contract) -> Case:
+    shape = read_config(CaseConfig, node)
+    identifier = input_digest(shape.input) if shape.id is None else jsontext.spelling(shape.id)
+    if isinstance(shape.id, dict | list) or not identifier.isprintable() or not identifier.strip():
+        raise node["id"].error("an ID is one line of text")
+    role, reason = _role(shape, node)
+    graded = "expect" in shape.model_fields_set
+    if graded == shape.ungraded and (graded or role != "excluded"):
+        has = "both expect and" if graded else "neither expect nor"
+        raise node.error(f'case "{identifier}" has {has} "ungraded: true"')
+    if graded:
+        _check_expectation(shape.expect, contract, identifier, node["expect"].place)
+    for name, value in shape.tags.items():
+        if any(isinstance(each, dict | list) for each in (value if isinstance(value, list) else [value])):
+            raise node["tags"][name].error(f'the tag "{name}" should be one value, or a list of them')
+    return Case(identifier, shape.input, shape.expect, graded, shape.tags, shape.gold, role, reason, node.place)
+
+
+def _role(shape: CaseConfig, node: Node) -> tuple[Role, str | None]:
+    roles: dict[Role, str | None] = {"must_pass": None} if shape.must_pass else {}
+    reasons: dict[Role, str] = {"known_failure": "known_failure", "excluded": "exclude"}
+    for role, key in reasons.items():
+        reason = getattr(shape, key)
+        if reason is True:
+            raise node[key].error(f"{key} takes the reason, as text")
+        if reason and yes_or_no(reason) is not False:
+            roles[role] = reason
+    if len(roles) > 1:
+        raise node.error("a case takes at most one of must_pass, known_failure and exclude")
+    return next(iter(roles.items()), ("counted", None))
+
+
+def _check_expectation(expect: Json, contract: Contract, identifier: str, place: Place) -> None:
+    try:
+        compare.check_operators(expect)
+        if not contract.score and contract.comparison.matches_everything(expect):
+            raise ValueError('every output would match this expectation. Name a field, or say "ungraded: true".')
+    except ValueError as error:
+        raise place.error(f'case "{identifier}": {error}') from None
