@@ -22,7 +22,7 @@ bench: .venv/.tools $(if $(LLAMA_SERVER),,.tools/native/bin/llama-server)
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, llama-cpp-python compiles for about 5 minutes."
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[llama]'
 	touch $@
 
 .venv/.tools: .venv/.product

@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 from workloads import WORKLOADS
 
-from pytest_llmcontract import Model
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.models.chat import Chat, shared_length
@@ -85,7 +84,7 @@ def distinct_tokens(checkpoint, pairs):
 
 def race(name, folder, idle_timeout, only_peers):
     workload, quantisation, one_arm, backend, peers = RACES[name]
-    source = resolve(Model(MODEL + quantisation), Progress())
+    source = resolve(MODEL + quantisation, Progress())
     list(make_gguf(source))
     suite = WORKLOADS[workload](folder) | {"model": {"name": MODEL + quantisation, "backend": backend}}
     (folder / "bench.suite.yaml").write_text(json.dumps(suite | {"arms": ["constrained"]} if one_arm else suite))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.models.resolve import resolve
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
@@ -52,7 +52,7 @@ def start_up():
 
 
 def registry():
-    engine = load_engine("llguidance", checkpoint_tokenizer(resolve(Model(MODEL), Progress()).path).vocabulary)
+    engine = load_engine("llguidance", checkpoint_tokenizer(resolve(MODEL, Progress()).path).vocabulary)
     constraint = Constraint("schema", json.dumps({"enum": [f"52.{n % 300}-{n}" for n in range(50_000)]}))
     started = time.perf_counter()
     engine.compile(constraint).start().allowed()

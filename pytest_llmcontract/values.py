@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 Json: TypeAlias = Any
-Message: TypeAlias = dict[str, str]
 Outcome: TypeAlias = Literal["error", "truncated", "unparseable", "invalid", "wrong", "correct", "ungraded"]
 Role: TypeAlias = Literal["counted", "must_pass", "known_failure", "excluded"]
 Whitespace: TypeAlias = Literal["spaced", "compact", "flexible"]
@@ -18,8 +17,17 @@ Tags: TypeAlias = Mapping[str, Sequence[str]]
 VALID_OUTCOMES = frozenset({"wrong", "correct", "ungraded"})
 
 
+class Message(TypedDict):
+    role: str
+    content: str
+
+
 class UserError(Exception):
     """A fault that the user can mend. It is shown as a message, never as a traceback."""
+
+
+class InternalError(Exception):
+    """A bug of this package's, which must not be blamed on a model. It holds the traceback from another process."""
 
 
 class Invalid(Exception):
@@ -72,7 +80,7 @@ class Reasoning:
 
 @dataclass(frozen=True)
 class Model:
-    """A model as a suite or the command line names it."""
+    """A model as a suite or the command line names it. Each back end takes its own settings from this."""
 
     name: str
     base: Path = Path()
@@ -144,6 +152,8 @@ class Generation:
     trace: Json = None
     note: str | None = None
     """Something that the back end had to do to the request, for the report."""
+    served_model: str | None = None
+    """The model that a server says has answered. Some answer to any name with the one model that they hold."""
 
 
 class Decoder(Protocol):

@@ -6,7 +6,6 @@ import pytest
 from projects import Project
 from tiny_models import SMOL, make_checkpoint
 
-from pytest_llmcontract import Model
 from pytest_llmcontract.models.resolve import resolve
 from pytest_llmcontract.support.progress import Progress
 
@@ -17,6 +16,7 @@ for module in (
     "scipy.special",
     "python_calamine",
     "lark",
+    "httpcore",
 ):
     importlib.import_module(module)
 
@@ -44,7 +44,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def smol():
-    return resolve(Model(SMOL), Progress()).path
+    return resolve(SMOL, Progress()).path
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,9 @@ import torch
 import transformers
 from tiny_models import answers, ask, make_checkpoint
 
-from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding.backends.llama_cpp import LlamaSequences
+from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.models.architectures import convertible_config
 from pytest_llmcontract.models.chat import Chat
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
@@ -28,7 +29,7 @@ CHAT = [
 
 def converted(source):
     list(make_gguf(source))
-    return LlamaSequences(Model(""), source)
+    return LlamaSequences(LocalSettings(source))
 
 
 def logit_error(folder):

@@ -6,8 +6,8 @@ import json
 import openpyxl
 import pytest
 from projects import SUITE, closed, contract
-from pytest_llmcontract.spec import cases as case_reader
 
+from pytest_llmcontract.suite import cases as case_reader
 from pytest_llmcontract.support import files
 from pytest_llmcontract.values import UserError
 

@@ -10,7 +10,7 @@ import pytest
 from projects import closed
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.contract.outputs import Output
+from pytest_llmcontract.contract.outputs.grammar import GrammarOutput
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.languages import gbnf
@@ -52,7 +52,7 @@ def random_grammar(chance):
 def test_both_engines_take_just_what_the_parser_takes(checker, seed):
     source = random_grammar(random.Random(seed))
     texts = TEXTS[:40] + random.Random(seed).sample(TEXTS[40:], 40)
-    parser = Output("grammar", source)
+    parser = GrammarOutput(source)
     valid = [text for text in texts if parser.problem(text) is None]
     for engine in ENGINES:
         assert accepted(checker, engine, Constraint("grammar", source), texts) == valid, (engine, source)

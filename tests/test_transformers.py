@@ -11,9 +11,10 @@ from projects import closed
 from tiny_models import answers, ask, make_checkpoint
 from xgrammar.contrib.hf import LogitsProcessor
 
-from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
+from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.model_worker import ModelWorker
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.values import UserError
@@ -63,9 +64,7 @@ def one_at_a_time(folder, tokenizer_from, adapter=None):
 def host(folder, adapter=None):
     return ModelWorker(
         "pytest_llmcontract.decoding.backends.transformers:load",
-        Model("", dtype="float32"),
-        Source(folder),
-        adapter and Source(adapter),
+        LocalSettings(Source(folder), adapter and Source(adapter), dtype="float32"),
     )
 
 

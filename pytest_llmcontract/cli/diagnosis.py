@@ -6,12 +6,10 @@ from pathlib import Path
 
 from pytest_llmcontract.contract.contract import read_contract
 from pytest_llmcontract.contract.output_form import OutputForm
-from pytest_llmcontract.contract.outputs import Output
 from pytest_llmcontract.decoding import hardware
+from pytest_llmcontract.decoding.backends import BACKENDS, choose_backend
 from pytest_llmcontract.decoding.engines import ENGINES
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
-from pytest_llmcontract.languages import jsontext, schemas
-from pytest_llmcontract.languages.drawing import some_values
 from pytest_llmcontract.loading.documents import read_document
 from pytest_llmcontract.models.file_hashes import model_home
 from pytest_llmcontract.support import machine
@@ -25,11 +23,13 @@ _SHOWN = 3
 def diagnose(contract_path: Path | None) -> Iterator[str]:
     yield f"processor     {machine.processor()}, {plural(machine.cores(), 'core')}, {machine.memory() / 2**30:.0f} GiB"
     yield f"CUDA devices  {hardware.cuda_devices()}"
-    for backend, package in {"llama.cpp": "llama-cpp-python", "transformers": "transformers"}.items():
-        installed = backend == "llama.cpp" or hardware.has_transformers()
-        state = f"{package} {machine.package_version(package)}, on {hardware.device(backend)}"
-        yield f"{backend:<14}{state if installed else 'not installed (pytest-llmcontract[transformers])'}"
-    yield f"default       {hardware.choose_backend(Model('a/checkpoint'))}"
+    for name, backend in BACKENDS.items():
+        if backend.is_local and backend.is_installed:
+            package = backend.packages[0]
+            yield f"{name:<14}{package} {machine.package_version(package)}, on {hardware.device(name)}"
+        elif not backend.is_installed:
+            yield f"{name:<14}not installed (pytest-llmcontract[{backend.extra}])"
+    yield f"default       {choose_backend(Model('a/checkpoint'))}"
     yield f"models        {model_home()}"
     for engine in ENGINES:
         yield f"{engine:<14}{machine.package_version(engine) or 'not installed'}"
@@ -40,7 +40,7 @@ def diagnose(contract_path: Path | None) -> Iterator[str]:
 def _contract(path: Path) -> Iterator[str]:
     document = read_document(path)
     contract = read_contract(document["contract"] if document["contract"].value else document)
-    if not isinstance(contract.output, Output):
+    if not contract.fixed_output:
         yield "\nThe output differs by case. contract[expectations] checks each case's grammar."
         return
     form = contract.form({}, document.place)
@@ -59,12 +59,5 @@ def _contract(path: Path) -> Iterator[str]:
 
 
 def _valid_texts(form: OutputForm) -> list[str]:
-    if form.constraint.kind == "choices":
-        return list(form.constraint.value[:_DRAWN])
-    if form.constraint.kind == "regex":
-        drawn = some_values({"type": "string", "pattern": f"^(?:{form.constraint.source})$"}, _DRAWN)
-        return [text for text in drawn if form.problem(text) is None]
-    drawn = some_values(form.model_schema, _DRAWN) if form.output.is_json else []
-    return list(
-        {jsontext.dumps(schemas.in_schema_order(form.model_schema, value), form.whitespace): None for value in drawn}
-    )
+    drawn = form.output.examples(form.model_schema, _DRAWN)
+    return list({form.output.write(value, form.model_schema, form.whitespace): None for value in drawn})

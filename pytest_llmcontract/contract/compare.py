@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading.config import CompareRule
-from pytest_llmcontract.support.text import unknown
+from pytest_llmcontract.support.text import nearest, unknown
 from pytest_llmcontract.values import Json, Mismatch
 
 ANY, ABSENT = "$any", "$absent"
@@ -49,8 +49,8 @@ def check_operators(expect: Json, *, is_field: bool = False) -> None:
             check_operators(option, is_field=is_field)
     elif isinstance(expect, dict):
         for key, item in expect.items():
-            if key.startswith("$") and "Did you mean" in (message := unknown("operator", key, (ANY, ABSENT))):
-                raise ValueError(message)
+            if key.startswith("$") and nearest(key, (ANY, ABSENT)):
+                raise ValueError(unknown("operator", key, (ANY, ABSENT)))
             check_operators(item, is_field=True)
 
 
@@ -88,9 +88,9 @@ class Comparison:
     def _compare(self, expect: Json, actual: Json, at: Steps, inherited: CompareRule) -> Iterator[Mismatch]:
         rule = self._rule_at(at, inherited)
         if len(choices := options(expect)) > 1:
-            nearest = min((list(self._compare(choice, actual, at, inherited)) for choice in choices), key=len)
-            here = nearest and nearest[0].pointer == pointer.spell(at)
-            yield from [_mismatch(at, expect, actual)] if here else nearest
+            closest = min((list(self._compare(choice, actual, at, inherited)) for choice in choices), key=len)
+            here = closest and closest[0].pointer == pointer.spell(at)
+            yield from [_mismatch(at, expect, actual)] if here else closest
             return
         expect = choices[0]
         if is_absent(expect) or actual is _NOTHING:

@@ -9,8 +9,9 @@ from functools import cached_property
 from pytest_llmcontract.contract.alignment import compiler
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
 from pytest_llmcontract.contract.compare import Comparison
-from pytest_llmcontract.contract.output_form import Abstain, OutputForm
-from pytest_llmcontract.contract.outputs import Output, read_output
+from pytest_llmcontract.contract.output_form import OutputForm
+from pytest_llmcontract.contract.outputs import read_output
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.contract.prompt import Example, Prompt, parts_of
 from pytest_llmcontract.contract.registry import Registry, read_registry
 from pytest_llmcontract.languages import jsontext, pointer, schemas
@@ -50,7 +51,7 @@ class Contract:
         )
 
     def form(self, values: Mapping[str, Json], place: Place) -> OutputForm:
-        output = self.output if isinstance(self.output, Output) else self._output_for(self.output, values, place)
+        output = self._output_for(self.output, values, place) if isinstance(self.output, Code) else self.output
         if id(output) not in self._forms:
             self._forms[id(output)] = self._form(output)
         return self._forms[id(output)]
@@ -62,6 +63,11 @@ class Contract:
             *self._examples,
             *self.prompt.turn(values, schema, place),
         ]
+
+    @property
+    def fixed_output(self) -> Output | None:
+        """The output, unless it differs by case."""
+        return None if isinstance(self.output, Code) else self.output
 
     @property
     def forms(self) -> list[OutputForm]:
@@ -96,7 +102,7 @@ class Contract:
                 answer = jsontext.from_python(code.call(json.loads(json.dumps(values)), timeout=self.timeout))
                 if (key := json.dumps(answer)) not in self._outputs:
                     output = read_output(Node(answer, self.node["output"].place), self.timeout)
-                    if not isinstance(output, Output):
+                    if isinstance(output, Code):
                         raise ValueError("it returned another per_case")
                     self._outputs[key] = output
             except (UserError, ValueError) as error:
@@ -107,8 +113,8 @@ class Contract:
     def _form(self, output: Output) -> OutputForm:
         rules = self.align.value or None
         if isinstance(rules, dict):
-            if not (output.is_json or output.kind == "choices"):
-                raise self.align.error(f"align needs a schema or choices, not a {output.kind}")
+            if not output.can_align:
+                raise self.align.error("align needs a schema or choices")
             rules = {pointer_at(self.align, key): read_config(AlignRule, self.align[key]) for key in rules}
         form = OutputForm(output, self.registries, self.abstain, self.offer_abstain, rules, self.whitespace)
         try:
@@ -147,7 +153,7 @@ def read_contract(node: Node) -> Contract:
 
     def field_at(parent: Node, text: str, *, in_output: bool = True) -> Steps:
         steps = pointer_at(parent, text)
-        if in_output and isinstance(output, Output):
+        if in_output and not isinstance(output, Code):
             check_field(output.schema, steps, parent[text])
         return steps
 
@@ -157,8 +163,8 @@ def read_contract(node: Node) -> Contract:
         ground = tuple(field_at(entry["ground"], each) for each in registry.ground)
         registries.append(read_registry(field_at(node["registries"], text), ground, registry, entry))
     abstain = Abstain(field_at(node["abstain"], shape.abstain.at), shape.abstain.value) if shape.abstain else None
-    if abstain and isinstance(output, Output):
-        _check_abstain(abstain, output, node["abstain"])
+    if abstain and not isinstance(output, Code) and (problem := output.abstain_problem(abstain)):
+        raise node["abstain"].error(problem)
     rules = {field_at(node["compare"], text, in_output=not shape.execute): r for text, r in shape.compare.items()}
     return Contract(
         node,
@@ -173,11 +179,3 @@ def read_contract(node: Node) -> Contract:
         code_at(node["score"]) if shape.score else None,
         shape.timeout,
     )
-
-
-def _check_abstain(abstain: Abstain, output: Output, node: Node) -> None:
-    if not output.is_json and not isinstance(abstain.value, str):
-        raise node.error(f"the abstain value {jsontext.show(abstain.value)} is not text. Quote it.")
-    is_object = schemas.types(schemas.at(output.schema, ())) == {"object"}
-    if is_object and not abstain.at and not isinstance(abstain.value, dict):
-        raise node.error("abstain needs at: POINTER, the field that holds the value")

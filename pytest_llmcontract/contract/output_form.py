@@ -1,30 +1,20 @@
 """One output contract as one arm sees it: what the model must write, and how that reads for the caller."""
 
-import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from pytest_llmcontract.contract import compare
 from pytest_llmcontract.contract.alignment import compiler
-from pytest_llmcontract.contract.outputs import Output
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.contract.registry import Registry
-from pytest_llmcontract.languages import gbnf, jsontext, patterns, pointer, schemas
+from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.loading.config import AlignRule
 from pytest_llmcontract.values import Case, Constraint, Json, Whitespace
-
-
-@dataclass(frozen=True)
-class Abstain:
-    at: Steps
-    value: Json
-
-    def in_value(self, value: Json) -> bool:
-        found = [each for _, each in pointer.find(value, self.at)]
-        return bool(found) and all(jsontext.same(each, self.value) for each in found)
 
 
 @dataclass(frozen=True)
@@ -48,33 +38,21 @@ class OutputForm:
     @cached_property
     def shown_schema(self) -> Json:
         """For `{{ schema }}`. It leaves out the registries' IDs, which could fill the context."""
-        if not (self.output.is_json or self.output.kind == "choices"):
-            return self.constraint.value if not self.registries else self.output.definition
-        rules = {
-            at: rule for at, rule in self._rules.items() if all(at != r.at or not rule.values for r in self.registries)
-        }
         schema = self.model_schema
         if self.registries:
-            try:
+            ids = {registry.at for registry in self.registries}
+            rules = {at: rule for at, rule in self._rules.items() if at not in ids or not rule.values}
+            with suppress(compiler.Refusal):
                 schema = compiler.compile_alignment(self._offered, rules).schema
-            except compiler.Refusal:
-                schema = self.model_schema
-        return schema if self.output.is_json else schema["enum"]
+        return self.output.shown(schema, self._offered_abstain)
 
     @cached_property
     def constraint(self) -> Constraint:
-        if self.output.is_json:
-            return Constraint("schema", jsontext.dumps(self.model_schema), self.whitespace)
-        if "enum" in self.model_schema:
-            return Constraint("choices", json.dumps(list(map(jsontext.spelling, self.model_schema["enum"]))))
-        source, extra = (
-            self.output.definition,
-            self.abstain.value if self.abstain and self.offer_abstain else None,
-        )
-        if self.output.kind == "grammar":
-            return Constraint("grammar", source if extra is None else gbnf.with_alternative(source, extra))
-        source = patterns.unanchored(source)
-        return Constraint("regex", source if extra is None else f"(?:{source})|{patterns.escaped(extra)}")
+        return self.output.constraint(self.model_schema, self._offered_abstain, self.whitespace)
+
+    @property
+    def _offered_abstain(self) -> Abstain | None:
+        return self.abstain if self.offer_abstain else None
 
     @cached_property
     def _rules(self) -> Mapping[Steps, AlignRule]:
@@ -84,10 +62,10 @@ class OutputForm:
     def _offered(self) -> Json:
         """The caller's schema, with the abstain value in the choices or out of the enum."""
         schema, abstain = self.output.schema, self.abstain
-        if abstain is None or (self.offer_abstain and self.output.kind != "choices"):
+        if abstain is None:
             return schema
         if self.offer_abstain:
-            return schema | {"enum": list(dict.fromkeys([*schema["enum"], abstain.value]))}
+            return self.output.offering(abstain)
         return schemas.rewrite(schema, abstain.at, lambda node: _without(node, abstain.value))
 
     @cached_property
@@ -110,33 +88,22 @@ class OutputForm:
         named = {jsontext.same(each, self.abstain.value) for each in expected}
         return None if len(named) == 2 else True in named
 
-    def parse(self, text: str) -> Json:
-        """The model's text as a value, still in the model's form. Raises ValueError."""
-        return jsontext.loads(text) if self.output.is_json else text
+    def read(self, text: str) -> Json:
+        """The model's text as the caller's value. Raises NoCounterpart, or another ValueError if it does not parse."""
+        return self.to_caller(self.output.parse(text, self.model_schema))
 
     def to_caller(self, value: Json) -> Json:
         """Raises NoCounterpart."""
-        if self.alignment is None:
-            return value
-        if not self.output.is_json:
-            value = next(
-                (each for each in self.model_schema.get("enum", []) if jsontext.spelling(each) == value),
-                value,
-            )
-        return self.alignment.transducer.to_caller(value)
+        return self.alignment.transducer.to_caller(value) if self.alignment else value
 
     def write(self, value: Json, *, reorder: bool = True) -> str:
         """A caller's value as the model should write it. Raises NoCounterpart."""
         value = self.alignment.transducer.to_model(value) if self.alignment else value
-        if not self.output.is_json:
-            return jsontext.spelling(value)
-        return jsontext.dumps(schemas.in_schema_order(self.model_schema, value) if reorder else value, self.whitespace)
+        return self.output.write(value, self.model_schema if reorder else {}, self.whitespace)
 
     def problem(self, value: Json) -> str | None:
         """Why the caller would not take this value."""
-        if not self.output.is_json and self.abstains(value):
-            return None
-        return self.output.problem(value) or self.fabrication(value)
+        return self.output.problem(value, self.abstain) or self.fabrication(value)
 
     def fabrication(self, value: Json) -> str | None:
         for registry in self.registries:

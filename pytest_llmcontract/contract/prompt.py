@@ -97,7 +97,7 @@ class Prompt:
                 chat = None
         if not (isinstance(chat, list) and chat and all(map(_is_message, chat))):
             raise place.error(f'the input "{self._chat_input}" should be a list of {{role, content}} messages')
-        return [dict(message) for message in chat]
+        return [message.copy() for message in chat]
 
     def system(self, values: Mapping[str, Json], schema: Json, place: Place) -> list[Message]:
         if "system" not in self._templates:

@@ -1,9 +1,11 @@
 """Starts each model's decoder once, on first need."""
 
+import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
 
-from pytest_llmcontract.decoding import hardware
+from pytest_llmcontract.decoding import backends
+from pytest_llmcontract.decoding.backends import BACKENDS, Resources, choose_backend
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Decoder, Model, UserError
@@ -21,9 +23,7 @@ class Decoders:
         process: int | None = None,
         outside_backend: Callable[[Model], Decoder | None] = lambda model: None,
     ) -> None:
-        self._batch = batch
-        self._progress = progress or Progress()
-        self._process = process
+        self._resources = Resources(batch, progress or Progress(), process, self._make_room)
         self._outside_backend = outside_backend
         self._started: dict[Model, Decoder | UserError] = {}
         self._holding_weights: list[Callable[[], None]] = []
@@ -45,23 +45,15 @@ class Decoders:
                 close()
 
     def _start(self, model: Model) -> Decoder:
-        backend = hardware.choose_backend(model)
-        if backend == "python":
-            from pytest_llmcontract.decoding.backends.python import PythonDecoder
-
-            return PythonDecoder(model, self._batch)
-        if backend == "server":
-            from pytest_llmcontract.decoding.backends.server import ServerDecoder
-
-            return ServerDecoder(model, self._batch)
-        if backend not in hardware.LOCAL_BACKENDS:
-            raise UserError(unknown("back end", backend, [*hardware.LOCAL_BACKENDS, "server", "python"]))
-        if backend == "transformers" and not hardware.has_transformers():
-            raise UserError("the transformers back end is not installed: install pytest-llmcontract[transformers]")
-        from pytest_llmcontract.decoding.local import LocalDecoder
-
-        gpu = hardware.gpu_for(self._process)
-        return LocalDecoder(model, backend, self._batch, self._progress, gpu, self._make_room)
+        name = choose_backend(model)
+        if (backend := BACKENDS.get(name)) is None:
+            raise UserError(unknown("back end", name, BACKENDS))
+        if not backend.is_installed:
+            raise UserError(f"the {name} back end is not installed: install pytest-llmcontract[{backend.extra}]")
+        if not backend.is_local and model.adapter:
+            raise UserError(f'the {name} back end cannot apply the adapter "{model.adapter}"')
+        decoder: Decoder = pkgutil.resolve_name(f"{backends.__name__}.{backend.decoder}")(model, self._resources)
+        return decoder
 
     def _make_room(self, unload: Callable[[], None]) -> None:
         """A candidate and its baseline stay loaded. A run over many models must not hold them all."""

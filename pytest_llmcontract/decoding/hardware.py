@@ -1,35 +1,10 @@
-"""Chooses a back end for the hardware at hand, without importing any of them."""
+"""Finds the devices at hand, without importing any back end."""
 
 import ctypes
 import importlib.util
 import os
 from functools import cache
 from pathlib import Path
-
-from pytest_llmcontract.models.resolve import names_gguf
-from pytest_llmcontract.support.machine import package_version
-from pytest_llmcontract.values import Model
-
-LOCAL_BACKENDS = ("llama.cpp", "transformers")
-
-
-def choose_backend(model: Model) -> str:
-    if model.name.startswith("python:"):
-        return "python"
-    if model.backend:
-        return model.backend
-    if model.url:
-        return "server"
-    on_cuda = has_transformers() and device("transformers") == "cuda" and not names_gguf(model.name)
-    return "transformers" if model.adapter or on_cuda else "llama.cpp"
-
-
-def default_engine(backend: str) -> str:
-    return "xgrammar" if backend == "transformers" else "llguidance"
-
-
-def has_transformers() -> bool:
-    return all(map(package_version, ("torch", "transformers", "xgrammar")))
 
 
 def device(backend: str) -> str:

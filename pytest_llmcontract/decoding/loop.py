@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_llmcontract.decoding.backends import Logits, Sequences
 from pytest_llmcontract.decoding.request_state import RequestState
+from pytest_llmcontract.decoding.sequences import Logits, Sequences
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 
 # One call of the model must end well within the worker's deadline, however long the prompts are.

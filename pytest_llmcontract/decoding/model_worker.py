@@ -6,22 +6,25 @@ from collections.abc import Generator, Iterator, Mapping
 from functools import lru_cache
 
 from pytest_llmcontract.decoding import events
-from pytest_llmcontract.decoding.backends import OutOfMemory, Sequences
 from pytest_llmcontract.decoding.engines import Engine, Grammar, load_engine
+from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
 from pytest_llmcontract.decoding.request_state import BLANKS_AFTER_THINKING, RequestState
+from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
-from pytest_llmcontract.values import Constraint, Generation, Model, Request, UserError
+from pytest_llmcontract.values import Constraint, Generation, Request, UserError
 
 
 class ModelWorker:
-    def __init__(self, backend: str, model: Model, *files: object) -> None:
-        self._model: Sequences = pkgutil.resolve_name(backend)(model, *files)
-        self._chat = Chat(self._model.tokenizer, model.template_args)
-        self._reasoning = model.reasoning
+    def __init__(self, loader: str, settings: LocalSettings) -> None:
+        self._model: Sequences = pkgutil.resolve_name(loader)(settings)
+        self._chat = Chat(self._model.tokenizer, settings.template_args)
+        self._reasoning = settings.reasoning
         self._thinking_room = 0
-        if model.reasoning:
-            self._thinking_room = model.reasoning.max_tokens + 2 * len(model.reasoning.end) + BLANKS_AFTER_THINKING
+        if settings.reasoning:
+            self._thinking_room = (
+                settings.reasoning.max_tokens + 2 * len(settings.reasoning.end) + BLANKS_AFTER_THINKING
+            )
         self._engines: dict[str, Engine] = {}
         self._grammar = lru_cache(maxsize=64)(self._compile)
 

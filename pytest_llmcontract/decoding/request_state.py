@@ -5,8 +5,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends import Logits
 from pytest_llmcontract.decoding.engines import Grammar, Matcher
+from pytest_llmcontract.decoding.sequences import Logits
 from pytest_llmcontract.models.tokenizer import Tokenizer
 from pytest_llmcontract.values import Generation, Json, Reasoning, Request, UserError
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pytest_llmcontract.gates.metrics import METRICS, case_scores
 from pytest_llmcontract.grading.grade import grade
-from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import read_entries
 from pytest_llmcontract.suite.cases import input_digest
@@ -101,7 +100,7 @@ def _row(suite: Suite, result: Result) -> Json:
     }
     row["text"] = result.text
     if form.alignment and (result.valid or result.value is not None):
-        row["text"] = jsontext.dumps(result.value) if form.output.is_json else result.value
+        row["text"] = form.output.write(result.value, {}, "spaced")
     elif form.alignment and result.outcome == "invalid":
         row["refused"] = result.reason
     extras = {

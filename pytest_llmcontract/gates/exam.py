@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
-from pytest_llmcontract.contract.outputs import Output
-from pytest_llmcontract.languages import gbnf, jsontext, pointer
+from pytest_llmcontract.contract.outputs.protocol import Output
+from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.suite.cases import tag_values
 from pytest_llmcontract.suite.suite import Arm, Suite
@@ -72,7 +72,7 @@ def _case(case: Case, contract: Contract) -> dict[str, Json]:
 def _contract(contract: Contract) -> dict[str, Json]:
     rules = contract.comparison.rules
     parts = {
-        "output schema": isinstance(contract.output, Output) and _output(contract.output),
+        "output schema": contract.fixed_output and _output(contract.fixed_output),
         "abstain": contract.abstain and dataclasses.astuple(contract.abstain),
         "compare": {pointer.spell(at): rule.model_dump(exclude_unset=True) for at, rule in rules.items()},
         "execute": contract.execute and _code(contract.execute),
@@ -83,10 +83,7 @@ def _contract(contract: Contract) -> dict[str, Json]:
 
 
 def _output(output: Output) -> Json:
-    definition = output.definition
-    if output.kind == "grammar":
-        definition = gbnf.tokens(definition)
-    return [output.kind, definition, output.model_class and _code(output.model_class)]
+    return [*output.canonical(), output.code and _code(output.code)]
 
 
 def _method(arm: Arm) -> dict[str, Json]:

@@ -47,7 +47,7 @@ def _strictly(contract: Contract, form: OutputForm, case: Case, generation: Gene
     if generation.truncated:
         return {"outcome": "truncated", "reason": "the reply reached max_tokens"}
     try:
-        value = form.to_caller(form.parse(generation.text))
+        value = form.read(generation.text)
     except NoCounterpart as error:
         return {"outcome": "invalid", "reason": str(error)}
     except ValueError as error:

@@ -58,7 +58,7 @@ class Chat:
             merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
             messages = [{**messages[1], "content": merged}, *messages[2:]]
             note = "the chat template takes no system message, so it was put into the first user turn"
-        quoted = [{**message, "content": self._quote(message["content"])} for message in messages]
+        quoted: list[Message] = [{**message, "content": self._quote(message["content"])} for message in messages]
         tokens = self._tokens(self._render(quoted))
         without_question = self._tokens(self._render([*quoted[:-1], {**quoted[-1], "content": "-"}]))
         return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), note)
@@ -85,7 +85,7 @@ class Chat:
             raise UserError(f"the model's chat template refuses these messages: {error}") from None
 
     def _probe_system(self) -> bool:
-        probe = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
+        probe: list[Message] = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
         try:
             return "SYSTEM-PROBE" in self._render(probe)
         except UserError:

@@ -11,7 +11,7 @@ from typing import Any
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import clip, some
-from pytest_llmcontract.values import Json, Model, Place, UserError
+from pytest_llmcontract.values import Json, Place, UserError
 
 _QUANTISATION = re.compile(r"(?P<name>.+):(?P<type>[A-Za-z]{1,5}\d\w*)")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -60,26 +60,32 @@ def names_gguf(name: str) -> bool:
     return name.lower().endswith("gguf") or bool(_QUANTISATION.fullmatch(name))
 
 
-def resolve(model: Model, progress: Progress, check: Callable[[Path], object] = lambda folder: None) -> Source:
+def resolve(
+    model: str,
+    progress: Progress,
+    base: Path = Path(),
+    hub_revision: str | None = None,
+    check: Callable[[Path], object] = lambda folder: None,
+) -> Source:
     """`check` sees a checkpoint's settings, and may refuse it before its weights are fetched."""
-    parts = _QUANTISATION.fullmatch(model.name)
-    name, quantisation = (parts["name"], parts["type"].upper()) if parts else (model.name, None)
-    path = model.base / Path(name).expanduser()
+    parts = _QUANTISATION.fullmatch(model)
+    name, quantisation = (parts["name"], parts["type"].upper()) if parts else (model, None)
+    path = base / Path(name).expanduser()
     if path.is_file():
         return Source(path, quantisation)
     if path.is_dir():
         check(path)
     elif name.lower().endswith(".gguf") or not _REPOSITORY.fullmatch(name):
-        raise UserError(f'model "{model.name}" not found: there is no file or folder {path}')
+        raise UserError(f'model "{model}" not found: there is no file or folder {path}')
     else:
-        path = _download(name, model.revision, _SETTINGS, progress)
+        path = _download(name, hub_revision, _SETTINGS, progress)
         if not any(path.glob("*config.json")) or name.lower().endswith("gguf"):
             return _download_gguf(name, path.name, quantisation or "Q4_K_M", progress)
         check(path)
         _download(name, path.name, [*_SETTINGS, "model*.safetensors", "adapter_model.safetensors"], progress)
     source = Source(path, quantisation)
     if not source.weights():
-        raise UserError(f'model "{model.name}" has no safetensors weights')
+        raise UserError(f'model "{model}" has no safetensors weights')
     return source
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pytest_llmcontract.contract import compare
-from pytest_llmcontract.contract.outputs import Output
 from pytest_llmcontract.gates import metrics
 from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
@@ -55,10 +54,10 @@ def graded_fields(suite: Suite) -> list[Steps]:
 
 def ungraded_fields(suite: Suite) -> list[str]:
     contract = suite.tested.contract
-    if contract.score or contract.execute or not isinstance(contract.output, Output):
+    if contract.score or contract.execute or not contract.fixed_output:
         return []
     graded, found = graded_fields(suite), list[Steps]()
-    for steps, _ in schemas.places(contract.output.schema)[1:]:
+    for steps, _ in schemas.places(contract.fixed_output.schema)[1:]:
         if not any(pointer.overlaps(steps, other) for other in [*graded, *found]):
             found.append(steps)
     return list(map(pointer.spell, found))

@@ -7,15 +7,15 @@ from pytest_llmcontract.contract import compare
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.output_form import OutputForm
+from pytest_llmcontract.decoding.backends import backend_of
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
-from pytest_llmcontract.decoding.hardware import LOCAL_BACKENDS, choose_backend, default_engine
 from pytest_llmcontract.generation.gold import answers, expects_an_output, gold_generation
 from pytest_llmcontract.grading.grade import grade
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.validation import Validator
 from pytest_llmcontract.suite.suite import Arm, Suite
-from pytest_llmcontract.support.text import clip, unknown
+from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Case, Constraint, Json, UserError
 
 
@@ -49,8 +49,9 @@ def case_faults(contract: Contract, case: Case) -> list[str]:
 
 def _engine_of(arm: Arm) -> tuple[str, bool]:
     """The engine to ask, and whether it is the one that decodes. A server or a function has its own."""
-    backend = choose_backend(arm.model) if arm.model else ""
-    return arm.engine or default_engine(backend), backend in LOCAL_BACKENDS
+    backend = backend_of(arm.model) if arm.model else None
+    own = backend.engine if backend else None
+    return arm.engine or own or "llguidance", own is not None
 
 
 def _check_grammars(
@@ -86,6 +87,7 @@ class _AnswerSheet:
         self.as_written: dict[str, str] = {}
         self.decoded_under: set[Constraint] = set()
         self._partial: dict[int, tuple[Callable[[Json], str | None], Constraint]] = {}
+        self._validators: dict[int, Validator] = {}
         self._seen: dict[tuple[int, str], list[str]] = {}
 
     def add(self, case: Case) -> list[str]:
@@ -118,20 +120,22 @@ class _AnswerSheet:
         for answer in (self._as_listed(form, each) for each in answers(case.expect)):
             constraint, problem = form.constraint, form.problem(answer)
             # An expectation may name only some fields. Then nothing is required of the others.
-            if problem and form.output.validator and form.output.validator.problem(answer):
+            if problem and self._names_some_fields(form, answer):
                 partial_problem, constraint = self._for_parts(form)
                 problem = partial_problem(answer) or form.fabrication(answer)
             try:
                 if problem:
-                    raise NoCounterpart(
-                        problem
-                        + (". Quote it." if problem.endswith(("is not of type 'string'", "is not text")) else "")
-                    )
+                    raise NoCounterpart(problem + ". Quote it." * _needs_quotes(root, answer, schemas.at(root, ())))
                 if form.offer_abstain or not form.abstains(answer):
                     self.texts.setdefault(constraint, {}).setdefault(text := form.write(answer), case)
                     self.as_written[text] = form.write(answer, reorder=False)
             except NoCounterpart as error:
                 yield f"the expected answer breaks the contract: {error}"
+
+    def _names_some_fields(self, form: OutputForm, answer: Json) -> bool:
+        if id(form) not in self._validators:
+            self._validators[id(form)] = Validator(form.output.schema)
+        return isinstance(answer, dict | list) and self._validators[id(form)].problem(answer) is not None
 
     def _as_listed(self, form: OutputForm, answer: Json, at: Steps = ()) -> Json:
         """Under `casefold` or `strip`, the listed value that an expectation stands for."""
@@ -147,10 +151,18 @@ class _AnswerSheet:
 
     def _for_parts(self, form: OutputForm) -> tuple[Callable[[Json], str | None], Constraint]:
         if id(form) not in self._partial:
-            relaxed = jsontext.dumps(schemas.without_required(form.model_schema))
+            relaxed = form.output.constraint(schemas.without_required(form.model_schema), None, form.whitespace)
             validator = Validator(schemas.without_required(form.output.schema))
-            self._partial[id(form)] = validator.problem, Constraint("schema", relaxed, form.whitespace)
+            self._partial[id(form)] = validator.problem, relaxed
         return self._partial[id(form)]
+
+
+def _needs_quotes(root: Json, value: Json, nodes: list[schemas.Schema]) -> bool:
+    """Whether a number or a boolean stands where only text is allowed, as when YAML has read 1.10."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return any(_needs_quotes(root, item, schemas.children(root, nodes, str(key))) for key, item in items)
+    return not isinstance(value, str) and schemas.types(nodes) == {"string"}
 
 
 def _key_faults(root: Json, expect: Json, nodes: list[schemas.Schema], at: Steps) -> Iterator[str]:
@@ -165,9 +177,8 @@ def _key_faults(root: Json, expect: Json, nodes: list[schemas.Schema], at: Steps
             for key, item in option.items():
                 inner, where = schemas.children(root, nodes, key), pointer.spell((*at, key))
                 undeclared = not inner and key not in required and not any("patternProperties" in n for n in nodes)
-                message = unknown("field", key, schemas.keys(nodes)) if undeclared else ""
-                if "Did you mean" in message:
-                    yield f"{where}: {message}"
+                if undeclared and nearest(key, schemas.keys(nodes)):
+                    yield f"{where}: " + unknown("field", key, schemas.keys(nodes))
                 elif key in required and not is_union and any(map(compare.is_absent, compare.options(item))):
                     yield f"{where} is expected to be absent, but the contract requires it"
                 else:

@@ -20,11 +20,17 @@ def clip(text: str, width: int = 160) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `name` may be a misspelling of."""
     known = {choice.lower(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
-        return f'unknown {kind} "{name}". Did you mean "{known[nearest[0]]}"?'
-    return f'unknown {kind} "{name}". The choices are: {clip(", ".join(known.values()), 400) or "none"}.'
+    return next((known[each] for each in difflib.get_close_matches(name.lower(), known, 1, cutoff)), None)
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    listed = list(dict.fromkeys(choices))
+    if meant := nearest(name, listed):
+        return f'unknown {kind} "{name}". Did you mean "{meant}"?'
+    return f'unknown {kind} "{name}". The choices are: {clip(", ".join(listed), 400) or "none"}.'
 
 
 def plural(count: int, noun: str) -> str:

@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -36,8 +36,11 @@ class Code:
     file: Path | None
 
     def call(self, *arguments: Any, timeout: float) -> Any:
-        with guarded(self.reference, timeout):
+        with self.running(timeout):
             return self.target(*arguments)
+
+    def running(self, timeout: float | None) -> AbstractContextManager[None]:
+        return guarded(self.reference, timeout)
 
 
 def load_code(reference: str, base: Path) -> Code:

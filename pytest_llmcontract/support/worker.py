@@ -9,12 +9,14 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 from pytest_llmcontract.support.usercode import describe_exception
-from pytest_llmcontract.values import UserError
+from pytest_llmcontract.values import InternalError, UserError
 
 
 class WorkerDied(UserError):
@@ -41,13 +43,13 @@ class Worker:
             child.send((method, arguments))
             while (reply := child.receive(idle_timeout() if callable(idle_timeout) else idle_timeout))[0] == "item":
                 yield reply[1]
-            ended = reply[0] != "fault"
+            ended = reply[0] in ("end", "refusal")
         finally:
             # Also reached when the caller stops early, which would leave replies in the pipe.
             if not ended:
                 self.close()
         if reply[0] != "end":
-            raise (WorkerDied if reply[0] == "fault" else UserError)(reply[1])
+            raise {"refusal": UserError, "fault": WorkerDied, "bug": InternalError}[reply[0]](reply[1])
 
     def close(self) -> None:
         if self._child is not None:
@@ -133,4 +135,11 @@ def serve() -> None:
         except UserError as error:
             _send(replies, ("refusal", str(error)))
         except BaseException as error:
-            _send(replies, ("fault", describe_exception(error)))
+            _send(replies, ("bug", traceback.format_exc()) if _is_bug(error) else ("fault", describe_exception(error)))
+
+
+def _is_bug(error: BaseException) -> bool:
+    """Whether our own code tripped. What a library raises, or runs out of, is the back end's fault."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    slips = (LookupError, TypeError, AttributeError, AssertionError, NameError, ArithmeticError)
+    return isinstance(error, slips) and raised_in.is_relative_to(Path(__file__).parents[1])

@@ -1,50 +1,71 @@
-"""Back ends. The two local ones offer the token loop only what the Protocols here name."""
+"""The registry of back ends, and the choice among them. A back end's module is imported only when it is used."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from pytest_llmcontract.decoding import hardware
+from pytest_llmcontract.models.resolve import names_gguf
+from pytest_llmcontract.support.machine import package_version
+from pytest_llmcontract.support.progress import Progress
+from pytest_llmcontract.values import Model
 
-    from pytest_llmcontract.models.chat import TokenizedPrompt
-    from pytest_llmcontract.models.tokenizer import Tokenizer
-
-
-NOT_NUMBERS = "the model's logits are not numbers (NaN)"
+FUNCTION_PREFIX = "python:"
 
 
-class OutOfMemory(Exception):
-    """The device cannot hold this many sequences. They are all lost; a smaller batch may fit."""
+@dataclass(frozen=True)
+class Resources:
+    """What the run gives every decoder."""
+
+    batch: int | None = None
+    progress: Progress = field(default_factory=Progress)
+    process: int | None = None
+    """Which of the run's processes this is, where there are several."""
+    before_loading: Callable[[Callable[[], None]], None] = lambda unload: None
+    """Called before weights are loaded, with the function that unloads them."""
 
 
-class Logits(Protocol):
-    """Next-token scores, a row for each sequence of a step. They last until the next step."""
+@dataclass(frozen=True)
+class Backend:
+    decoder: str
+    """`module:name` of what makes the Decoder from a Model and Resources. It keeps only the settings that it uses."""
+    engine: str | None = None
+    """The default grammar engine, for a back end that loads weights and applies the grammar itself."""
+    needs_prompt: bool = True
+    packages: tuple[str, ...] = ()
+    extra: str | None = None
+    """The extra that installs those packages."""
 
-    def best(
-        self,
-        row: int,
-        noise: "NDArray[np.float32] | None" = None,
-        allowed: "NDArray[np.bool_] | None" = None,
-    ) -> int:
-        """The allowed token with the highest score plus noise."""
+    @property
+    def is_local(self) -> bool:
+        return self.engine is not None
 
-    def scores(self, row: int) -> "NDArray[np.float32]": ...
+    @property
+    def is_installed(self) -> bool:
+        return all(map(package_version, self.packages))
 
 
-class Sequences(Protocol):
-    """A loaded model and the token sequences that it has in flight. Each is known by a number."""
+BACKENDS = {
+    "llama.cpp": Backend("local:llama_decoder", "llguidance", packages=("llama-cpp-python",), extra="llama"),
+    "transformers": Backend(
+        "local:transformers_decoder", "xgrammar", packages=("transformers", "torch", "xgrammar"), extra="transformers"
+    ),
+    "server": Backend("server:ServerDecoder"),
+    "python": Backend("function:FunctionDecoder", needs_prompt=False),
+}
 
-    tokenizer: "Tokenizer"
-    context_length: int
 
-    def prepare(self, prompts: "Sequence[TokenizedPrompt]", max_tokens: int, batch: int | None) -> int:
-        """Drops every sequence, makes room for these prompts, and says how many may be in flight."""
+def choose_backend(model: Model) -> str:
+    """The back end's name. One that is not in the registry is a plugin's, or a slip."""
+    if model.name.startswith(FUNCTION_PREFIX):
+        return "python"
+    if model.backend:
+        return model.backend
+    if model.url:
+        return "server"
+    on_cuda = BACKENDS["transformers"].is_installed and hardware.device("transformers") == "cuda"
+    return "transformers" if model.adapter or (on_cuda and not names_gguf(model.name)) else "llama.cpp"
 
-    def start(self, prompts: "Sequence[TokenizedPrompt]") -> tuple[list[int], Logits]: ...
 
-    def extend(self, sequences: Sequence[int], tokens: Sequence[int]) -> Logits: ...
-
-    def fork(self, sequence: int) -> int: ...
-
-    def release(self, sequence: int) -> None: ...
+def backend_of(model: Model) -> Backend | None:
+    """None for a plugin's back end."""
+    return BACKENDS.get(choose_backend(model))

@@ -12,8 +12,8 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends import OutOfMemory
 from pytest_llmcontract.decoding.backends.llama_model import LlamaModel, last_errors
+from pytest_llmcontract.decoding.sequences import OutOfMemory
 from pytest_llmcontract.support.machine import cores
 
 MAX_ROWS = 512

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends import NOT_NUMBERS, Logits
 from pytest_llmcontract.decoding.backends.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
 from pytest_llmcontract.decoding.backends.llama_model import LlamaModel
+from pytest_llmcontract.decoding.local_settings import LocalSettings
+from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, Logits
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.gguf_store import gguf_path
-from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.support.machine import memory
-from pytest_llmcontract.values import Model, UserError
+from pytest_llmcontract.values import UserError
 
 _TILE = 64
 # A last message this short costs less in the plain kernel than a whole tile does in the fast one.
@@ -27,7 +27,8 @@ _RECURRENT_BATCH = 16
 
 
 class LlamaSequences:
-    def __init__(self, model: Model, source: Source) -> None:
+    def __init__(self, settings: LocalSettings) -> None:
+        source = settings.source
         self._model = LlamaModel(gguf_path(source))
         self.tokenizer = self._model.tokenizer() if source.is_gguf else checkpoint_tokenizer(source.path)
         self.context_length = self._model.context_length

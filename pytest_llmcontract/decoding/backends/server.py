@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from pytest_llmcontract.decoding.backends.server_client import Client, Refused, Unavailable
+from pytest_llmcontract.decoding.backends import Resources
+from pytest_llmcontract.decoding.backends.server_client import Client, Refused, ServerSettings, Unavailable
 from pytest_llmcontract.decoding.replies import split_thinking
 from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.support.files import digest
@@ -70,24 +71,33 @@ _PROBES = {
 
 
 class ServerDecoder:
-    def __init__(self, model: Model, batch: int | None) -> None:
-        self._model = model
-        self._batch = batch or _DEFAULT_BATCH
-        self._client = Client(model)
+    def __init__(self, model: Model, resources: Resources) -> None:
+        self._settings = ServerSettings(
+            model.name,
+            model.url,
+            model.api_key_env,
+            model.extra_body,
+            model.template_args,
+            model.reasoning,
+            model.timeout,
+            model.revision,
+        )
+        self._batch = resources.batch or _DEFAULT_BATCH
+        self._client = Client(self._settings)
         self._dialects: dict[str, Dialect | UserError] = {}
         self._failures: list[str] = []
 
     def describe(self) -> Mapping[str, Json]:
-        return {"backend": "server", "url": self._client.public_url, "revision": self._model.revision}
+        return {"backend": "server", "url": self._client.public_url, "revision": self._settings.cache_version}
 
     def cache_key(self, request: Request) -> str | None:
-        model = self._model
-        if model.revision is None:
+        model = self._settings
+        if model.cache_version is None:
             return None
         settings = [
             model.url,
             model.name,
-            model.revision,
+            model.cache_version,
             model.extra_body,
             model.template_args,
             repr(model.reasoning),
@@ -98,7 +108,7 @@ class ServerDecoder:
         for kind in {request.constraint.kind for request in requests if request.constraint} - self._dialects.keys():
             self._dialects[kind] = self._find_dialect(kind)
         waiting = list(enumerate(requests))[::-1]
-        replies: queue.SimpleQueue[tuple[int, Generation]] = queue.SimpleQueue()
+        replies: queue.SimpleQueue[tuple[int, Generation] | Exception] = queue.SimpleQueue()
 
         def work() -> None:
             while True:
@@ -106,14 +116,19 @@ class ServerDecoder:
                     index, request = waiting.pop()
                 except IndexError:
                     return
-                replies.put((index, self._answer(request)))
+                try:
+                    replies.put((index, self._answer(request)))
+                except Exception as bug:
+                    replies.put(bug)
 
         # Daemon threads, so that Ctrl-C need not wait for a slow server.
         for _ in range(min(self._batch, len(requests))):
             threading.Thread(target=work, daemon=True).start()
         try:
             for _ in requests:
-                yield replies.get()
+                if isinstance(reply := replies.get(), Exception):
+                    raise reply
+                yield reply
         finally:
             waiting.clear()
 
@@ -144,7 +159,7 @@ class ServerDecoder:
             if isinstance(dialect, UserError):
                 return Generation(error=str(dialect))
             generation = self._complete(request, dialect(request.constraint) if dialect and request.constraint else {})
-        except Exception as error:
+        except UserError as error:
             if isinstance(error, Unavailable):
                 self._failures.append(str(error))
             return Generation(error=str(error))
@@ -152,7 +167,7 @@ class ServerDecoder:
         return generation
 
     def _complete(self, request: Request, constraint_fields: Mapping[str, Json]) -> Generation:
-        model = self._model
+        model = self._settings
         body = {
             "model": model.name,
             "messages": request.messages,
@@ -184,4 +199,7 @@ def _read(reply: Json, request: Request) -> Generation:
     if prompt_tokens and characters > max(8_000, prompt_tokens * _CHARACTERS_PER_TOKEN):
         raise Refused(f"the server cut the prompt: it counted {prompt_tokens:,} tokens in {characters:,} characters")
     thinking = message.get("reasoning_content") or message.get("reasoning")
-    return Generation(text, finish == "length", tokens=usage.get("completion_tokens"), thinking=thinking)
+    served = reply["model"] if isinstance(reply.get("model"), str) else None
+    return Generation(
+        text, finish == "length", tokens=usage.get("completion_tokens"), thinking=thinking, served_model=served
+    )

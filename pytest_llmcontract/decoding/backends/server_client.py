@@ -5,17 +5,32 @@ import json
 import os
 import threading
 import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import httpx
 
 from pytest_llmcontract.support.text import clip
-from pytest_llmcontract.values import Json, Model, UserError
+from pytest_llmcontract.values import Json, Reasoning, UserError
 
 _ATTEMPTS = 5
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 120
 _MAX_REPLY_BYTES = 16 * 2**20
 _PASSING = {408, 409, 425, 429, 500, 502, 503, 504, 529}
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    name: str
+    url: str | None
+    api_key_env: str | None
+    extra_body: Mapping[str, Json]
+    template_args: Mapping[str, Json]
+    reasoning: Reasoning | None
+    timeout: float
+    cache_version: str | None
+    """The suite's `revision`. A server has no content to hash, so without one nothing is cached."""
 
 
 class Refused(UserError):
@@ -33,9 +48,9 @@ class _Passing(Exception):
 
 
 class Client:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         try:
-            url = httpx.URL(model.url or "")
+            url = httpx.URL(settings.url or "")
         except httpx.InvalidURL:
             url = httpx.URL()
         if url.scheme not in ("http", "https") or not url.host:
@@ -43,16 +58,16 @@ class Client:
         path = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._url = url.copy_with(path=f"{path}/chat/completions")
         self.public_url = str(self._url.copy_with(userinfo=b"", query=None))
-        key = os.getenv(model.api_key_env, "").strip() if model.api_key_env else ""
-        if model.api_key_env and not key:
+        key = os.getenv(settings.api_key_env, "").strip() if settings.api_key_env else ""
+        if settings.api_key_env and not key:
             raise UserError("the environment variable that api_key_env names is not set")
         if not (key.isascii() and key.isprintable()):
             raise UserError("the key in the variable that api_key_env names cannot go into an HTTP header")
         self._secrets = [secret for secret in (key, url.password) if secret]
-        self._timeout = model.timeout
+        self._timeout = settings.timeout
         self._http = httpx.Client(
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
-            timeout=httpx.Timeout(model.timeout, connect=min(model.timeout, 10)),
+            timeout=httpx.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
         )
         self._closed = threading.Event()

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends import Logits
 from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
+from pytest_llmcontract.decoding.sequences import Logits
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.tokenizer import Tokenizer
 from pytest_llmcontract.support.machine import memory

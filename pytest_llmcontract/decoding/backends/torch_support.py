@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends import NOT_NUMBERS, OutOfMemory
+from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, OutOfMemory
 from pytest_llmcontract.models.tokenizer import Tokenizer
 from pytest_llmcontract.values import UserError
 

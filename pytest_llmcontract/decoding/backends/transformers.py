@@ -8,24 +8,26 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends import Logits, Sequences
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences, supports_packing
 from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
+from pytest_llmcontract.decoding.local_settings import LocalSettings
+from pytest_llmcontract.decoding.sequences import Logits, Sequences
 from pytest_llmcontract.models.chat import TokenizedPrompt
 from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.models.tokenizer import Tokenizer, checkpoint_tokenizer
 from pytest_llmcontract.support.machine import cores
 from pytest_llmcontract.support.text import clip, some
-from pytest_llmcontract.values import Model, UserError
+from pytest_llmcontract.values import UserError
 
 
-def load(model: Model, source: Source, adapter: Source | None) -> Sequences:
+def load(settings: LocalSettings) -> Sequences:
+    source, adapter = settings.source, settings.adapter
     torch.set_grad_enabled(False)
     torch.set_num_threads(cores())
     try:
         network, report = transformers.AutoModelForCausalLM.from_pretrained(
             source.path,
-            dtype=model.dtype or "auto",
+            dtype=settings.dtype or "auto",
             device_map="cuda" if torch.cuda.is_available() else None,
             use_safetensors=True,
             trust_remote_code=False,

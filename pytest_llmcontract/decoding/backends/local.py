@@ -2,18 +2,19 @@
 
 import dataclasses
 import platform
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from pytest_llmcontract.decoding import events, hardware
+from pytest_llmcontract.decoding.backends import BACKENDS, Resources
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS
+from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.models.architectures import convertible_config
 from pytest_llmcontract.models.file_hashes import hash_files
 from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
 from pytest_llmcontract.models.resolve import Source, resolve
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.machine import package_version
-from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.worker import Worker, WorkerDied
 from pytest_llmcontract.values import Generation, Json, Model, Request, UserError
 
@@ -21,40 +22,46 @@ from pytest_llmcontract.values import Generation, Json, Model, Request, UserErro
 DECODER_VERSION = 1
 
 _PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
-_BACKENDS = "pytest_llmcontract.decoding.backends"
+_LOADERS = {"llama.cpp": "llama_cpp:LlamaSequences", "transformers": "transformers:load"}
 _LOAD_SECONDS = 1800
 _CRASHES_IN_A_ROW = 5
 
 
+def llama_decoder(model: Model, resources: Resources) -> "LocalDecoder":
+    if model.adapter:
+        raise UserError("an adapter needs the transformers back end")
+    source = resolve(model.name, resources.progress, model.base, model.revision, convertible_config)
+    if model.dtype and source.quantisation:
+        raise UserError(f'model "{model.name}" names a quantisation, so it cannot have a dtype as well')
+    source = Source(source.path, _PRECISIONS[model.dtype]) if model.dtype else source
+    settings = LocalSettings(source, None, model.dtype, model.template_args, model.reasoning)
+    return LocalDecoder("llama.cpp", model, settings, resources)
+
+
+def transformers_decoder(model: Model, resources: Resources) -> "LocalDecoder":
+    source = resolve(model.name, resources.progress, model.base, model.revision)
+    if source.is_gguf or source.quantisation:
+        raise UserError(f'the transformers back end cannot run "{model.name}": GGUF needs llama.cpp')
+    adapter = resolve(model.adapter, resources.progress, model.base) if model.adapter else None
+    settings = LocalSettings(source, adapter, model.dtype, model.template_args, model.reasoning)
+    return LocalDecoder("transformers", model, settings, resources)
+
+
 class LocalDecoder:
-    def __init__(
-        self,
-        model: Model,
-        backend: str,
-        batch: int | None,
-        progress: Progress,
-        gpu: int | None,
-        before_loading: Callable[[Callable[[], None]], None],
-    ) -> None:
-        """`before_loading` is given the function that unloads this model."""
-        self._before_loading = before_loading
+    def __init__(self, backend: str, model: Model, settings: LocalSettings, resources: Resources) -> None:
+        gpu = hardware.gpu_for(resources.process)
         self.device = "cpu" if gpu is None else f"gpu{gpu}"
         """Decoders with the same device take turns, also across processes."""
-        self._model, self._backend, self._batch, self._progress = model, backend, batch, progress
-        self._engine = hardware.default_engine(backend)
-        self._adapter: Source | None = None
-        if backend == "llama.cpp":
-            self._source = _llama_source(model, progress)
-            recipe: tuple[object, ...] = (f"{_BACKENDS}.llama_cpp:LlamaSequences", model, self._source)
-        else:
-            self._source = resolve(model, progress)
-            if self._source.is_gguf or self._source.quantisation:
-                raise UserError(f'the transformers back end cannot run "{model.name}": GGUF needs llama.cpp')
-            if model.adapter:
-                self._adapter = resolve(Model(model.adapter, model.base), progress)
-            recipe = (f"{_BACKENDS}.transformers:load", model, self._source, self._adapter)
-        environment = hardware.worker_environment(gpu)
-        self._worker = Worker("pytest_llmcontract.decoding.model_worker:ModelWorker", *recipe, environment=environment)
+        self._backend, self._name, self._timeout, self._settings = backend, model.name, model.timeout, settings
+        self._batch, self._progress = resources.batch, resources.progress
+        self._before_loading = resources.before_loading
+        self._engine = BACKENDS[backend].engine
+        self._worker = Worker(
+            "pytest_llmcontract.decoding.model_worker:ModelWorker",
+            f"{__package__}.{_LOADERS[backend]}",
+            settings,
+            environment=hardware.worker_environment(gpu),
+        )
         self._refusal: UserError | None = None
 
     def describe(self) -> Mapping[str, Json]:
@@ -64,17 +71,18 @@ class LocalDecoder:
     def _description(self) -> Mapping[str, Json]:
         from pytest_llmcontract.models.chat import TEMPLATE_DATE
 
-        source, adapter, model = self._source, self._adapter, self._model
+        settings = self._settings
+        source, adapter = settings.source, settings.adapter
         packages = ["llama-cpp-python"] if self._backend == "llama.cpp" else ["torch", "transformers", "peft"]
         return {
             "backend": self._backend,
             "device": f"{hardware.device(self._backend)} ({platform.machine()})",
             "weights": ":".join(filter(None, [hash_files(source.weights()), source.quantisation])),
-            "precision": source.quantisation or model.dtype,
+            "precision": source.quantisation or settings.dtype,
             "tokenizer": hash_files(source.settings()),
             "adapter": adapter and hash_files(adapter.weights() + adapter.settings()),
-            "template": {"date": str(TEMPLATE_DATE.date()), "args": dict(model.template_args)},
-            "reasoning": model.reasoning and dataclasses.asdict(model.reasoning),
+            "template": {"date": str(TEMPLATE_DATE.date()), "args": dict(settings.template_args)},
+            "reasoning": settings.reasoning and dataclasses.asdict(settings.reasoning),
             "versions": {name: package_version(name) for name in [*packages, "tokenizers"]}
             | {"decoder": DECODER_VERSION, "converter": CONVERTER_VERSION},
         }
@@ -120,7 +128,7 @@ class LocalDecoder:
             "generate",
             requests,
             self._batch,
-            idle_timeout=lambda: COMPILE_SECONDS if compiling else self._model.timeout,
+            idle_timeout=lambda: COMPILE_SECONDS if compiling else self._timeout,
         )
         try:
             for event in stream:
@@ -146,17 +154,17 @@ class LocalDecoder:
             raise self._refusal
         self._before_loading(self.close)
         try:
-            if self._backend == "llama.cpp" and not gguf_path(self._source).exists():
+            if self._backend == "llama.cpp" and not gguf_path(self._settings.source).exists():
                 self._convert()
             list(self._worker.stream("load", idle_timeout=_LOAD_SECONDS))
         except UserError as error:
-            self._refusal = UserError(f'model "{self._model.name}" does not load: {error}')
+            self._refusal = UserError(f'model "{self._name}" does not load: {error}')
             raise self._refusal from None
 
     def _convert(self) -> None:
-        converter = Worker("pytest_llmcontract.models.gguf_store:Converter", self._source)
+        converter = Worker("pytest_llmcontract.models.gguf_store:Converter", self._settings.source)
         try:
-            with self._progress.task(f"converting {self._model.name}", "step") as update:
+            with self._progress.task(f"converting {self._name}", "step") as update:
                 for done, total in converter.stream("run", idle_timeout=_LOAD_SECONDS):
                     update(done, total)
         finally:
@@ -167,12 +175,3 @@ def _fail(pending: dict[int, Request], indices: Sequence[int], cause: str) -> It
     for index in indices:
         del pending[index]
         yield index, Generation(error=cause)
-
-
-def _llama_source(model: Model, progress: Progress) -> Source:
-    if model.adapter:
-        raise UserError("an adapter needs the transformers back end")
-    source = resolve(model, progress, convertible_config)
-    if model.dtype and source.quantisation:
-        raise UserError(f'model "{model.name}" names a quantisation, so it cannot have a dtype as well')
-    return Source(source.path, _PRECISIONS[model.dtype]) if model.dtype else source

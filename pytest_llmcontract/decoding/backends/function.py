@@ -5,38 +5,50 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, Resources
 from pytest_llmcontract.decoding.replies import split_thinking
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.usercode import CodeFailed, guarded, load_code
-from pytest_llmcontract.values import Generation, Invalid, Json, Model, Request, UserError
+from pytest_llmcontract.values import Generation, Invalid, Json, Model, Reasoning, Request, UserError
 
 _DEFAULT_BATCH = 8
 
 
-class PythonDecoder:
-    def __init__(self, model: Model, batch: int | None) -> None:
-        self._model = model
-        self._batch = batch or _DEFAULT_BATCH
+@dataclass(frozen=True)
+class FunctionSettings:
+    name: str
+    cache_version: str | None
+    """The suite's `revision`. A function has no content to hash, so without one nothing is cached."""
+    reasoning: Reasoning | None
+    timeout: float
+
+
+class FunctionDecoder:
+    def __init__(self, model: Model, resources: Resources) -> None:
+        self._settings = FunctionSettings(model.name, model.revision, model.reasoning, model.timeout)
+        self._batch = resources.batch or _DEFAULT_BATCH
         try:
-            self._code = load_code(model.name.removeprefix("python:"), model.base)
+            self._code = load_code(model.name.removeprefix(FUNCTION_PREFIX), model.base)
         except UserError as error:
             raise UserError(f'model "{model.name}" does not load: {error}') from None
         # One loop for the whole run, since async clients are bound to the loop that first used them.
         self._loop = asyncio.new_event_loop()
 
     def describe(self) -> Mapping[str, Json]:
-        return {"backend": "python", "revision": self._model.revision}
+        return {"backend": "python", "revision": self._settings.cache_version}
 
     def cache_key(self, request: Request) -> str | None:
-        if self._model.revision is None:
+        settings = self._settings
+        if settings.cache_version is None:
             return None
         # The file counts too, since two folders may each have a model.py.
         model = [
-            self._model.name,
+            settings.name,
             str(self._code.file),
-            self._model.revision,
-            self._model.reasoning and self._model.reasoning.end,
+            settings.cache_version,
+            settings.reasoning and settings.reasoning.end,
         ]
         names = [request.input, request.case_id, request.arm, request.sample, request.attempt, request.seed]
         return digest([model, request.sampling(), names])
@@ -65,23 +77,23 @@ class PythonDecoder:
     def _call(self, request: Request) -> object:
         own = dataclasses.replace(request, messages=copy.deepcopy(request.messages), input=copy.deepcopy(request.input))
         try:
-            return self._code.call(own, timeout=self._model.timeout)
+            return self._code.call(own, timeout=self._settings.timeout)
         except (UserError, Invalid) as error:
             return Generation(error=str(error))
 
     async def _await(self, reply: Awaitable[object]) -> object:
-        deadline = asyncio.timeout(self._model.timeout)
+        deadline = asyncio.timeout(self._settings.timeout)
         try:
             with guarded(self._code.reference, None):
                 async with deadline:
                     return await reply
         except (CodeFailed, Invalid) as error:
-            late = f"{self._code.reference} did not return within {self._model.timeout:g} s"
+            late = f"{self._code.reference} did not return within {self._settings.timeout:g} s"
             return Generation(error=late if deadline.expired() else str(error))
 
     def _generation(self, reply: object) -> Generation:
         if isinstance(reply, str):
-            return split_thinking(Generation(reply), self._model.reasoning)
+            return split_thinking(Generation(reply), self._settings.reasoning)
         if isinstance(reply, Generation):
             return reply
         return Generation(error=f"{self._code.reference} returned {type(reply).__name__}, not str")

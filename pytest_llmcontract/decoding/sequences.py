@@ -1,0 +1,50 @@
+"""What the token loop needs of a loaded model. Each local back end offers just this."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from pytest_llmcontract.models.chat import TokenizedPrompt
+    from pytest_llmcontract.models.tokenizer import Tokenizer
+
+
+NOT_NUMBERS = "the model's logits are not numbers (NaN)"
+
+
+class OutOfMemory(Exception):
+    """The device cannot hold this many sequences. They are all lost; a smaller batch may fit."""
+
+
+class Logits(Protocol):
+    """Next-token scores, a row for each sequence of a step. They last until the next step."""
+
+    def best(
+        self,
+        row: int,
+        noise: "NDArray[np.float32] | None" = None,
+        allowed: "NDArray[np.bool_] | None" = None,
+    ) -> int:
+        """The allowed token with the highest score plus noise."""
+
+    def scores(self, row: int) -> "NDArray[np.float32]": ...
+
+
+class Sequences(Protocol):
+    """A loaded model and the token sequences that it has in flight. Each is known by a number."""
+
+    tokenizer: "Tokenizer"
+    context_length: int
+
+    def prepare(self, prompts: "Sequence[TokenizedPrompt]", max_tokens: int, batch: int | None) -> int:
+        """Drops every sequence, makes room for these prompts, and says how many may be in flight."""
+
+    def start(self, prompts: "Sequence[TokenizedPrompt]") -> tuple[list[int], Logits]: ...
+
+    def extend(self, sequences: Sequence[int], tokens: Sequence[int]) -> Logits: ...
+
+    def fork(self, sequence: int) -> int: ...
+
+    def release(self, sequence: int) -> None: ...
