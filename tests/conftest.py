@@ -16,6 +16,8 @@ for module in (
     "scipy.special",
     "python_calamine",
     "lark",
+    "openpyxl",
+    "charset_normalizer",
     "httpcore",
 ):
     importlib.import_module(module)

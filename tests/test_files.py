@@ -70,6 +70,29 @@ def test_a_table_gives_the_same_cases_however_it_was_saved(read, way):
     assert read("my cases.csv", SAVED[way]) == WANTED
 
 
+@pytest.mark.parametrize(("name", "encoding"), [("c.csv", "cp1252"), ("c.csv", "utf-16"), ("c.txt", "utf-16")])
+def test_excels_own_encodings(read, name, encoding):
+    text = "café € “late”"
+    assert read(name, f"q\texpect.zip\r\n{text}\t1\r\n".encode(encoding))[0][1] == {"q": text}
+
+
+@pytest.mark.parametrize("text", ["a\u00a0aBcDeF", "||| µ€|||", "✓Где {}"])
+def test_utf_8_that_looks_odd_is_still_utf_8(read, text):
+    assert read("c.csv", f"q,expect.zip\n{text},1")[0][1] == {"q": text}
+
+
+@pytest.mark.parametrize("blank", ["-", "—", "N/A", "n.a.", "NA", "none", "NaN", "#N/A"])
+@pytest.mark.parametrize("key", ["exclude", "known_failure"])
+def test_a_placeholder_is_no_reason(read, key, blank):
+    assert read("c.csv", f"q,expect.zip,{key},must_pass\nx,1,{blank},{blank}")[0][4] == "counted"
+    assert read("c.jsonl", json.dumps({"input": {"q": "x"}, "expect": {"zip": "1"}, key: blank}))[0][4] == "counted"
+
+
+def test_a_record_with_a_misspelt_expectation_is_refused(read):
+    with pytest.raises(UserError, match='c.jsonl:1: unknown column "expect_total"'):
+        read("c.jsonl", '{"q": "x", "Zip": "1", "expect_total": 2}', columns={"Zip": "expect.zip"})
+
+
 def test_a_spreadsheet_gives_the_same_cases(project, read):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
@@ -160,7 +183,11 @@ def test_a_cell_with_two_readings_needs_a_setting(read, column, cell, setting, v
         ("c.csv", "id,q,expect.total\na,x,1\nTotal,,1", ":3: .*looks like a sum"),
         ("c.csv", "q,expect.zip\n", "there are no cases"),
         ("c.csv", "q,expect.zip\nx,1\nx,2", ":3: duplicate case: this input is also at c.csv:2"),
-        ("c.csv", "q,expect.zip\né,1".encode("cp1252"), ":2: the file is not UTF-8"),
+        ("c.csv", "q,expect.zip\nГде мой заказ? Помогите,1".encode("cp1251"), ":2: the file is not UTF-8, UTF-16 or"),
+        *(
+            ("c.csv", f"q,expect.zip,{name}\nx,1,2", f':1: unknown column "{name}". Did you mean "expect.total"')
+            for name in ("expect_total", "Expected Total", "expectTotal", "total_expected", "expect/total")
+        ),
         ("c.xlsx", "not a workbook", "not a readable xlsx"),
         ("c.yaml", "- input: {q: x}\n  expcet: {zip: a}", ':2: unknown key "expcet". Did you mean "expect"'),
         ("c.yaml", "- input: {q: x}\n  expect:\n  zip: a", ':3: unknown key "zip"'),

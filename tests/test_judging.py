@@ -194,6 +194,18 @@ def test_scorers(project, judged, body, outcome):
     assert judged("1", 1, score="score.py:score", timeout=0.2).outcome == outcome
 
 
+def test_a_helper_that_is_imported_late_is_still_the_folders_own(project):
+    for folder, verdict in (("lax", True), ("strict", False)):
+        project.write(f"{folder}/late.py", f"VERDICT = {verdict}")
+        project.write(f"{folder}/score.py", "def score(output, case):\n    import late\n    return late.VERDICT")
+    suites = [
+        project.suite([case("c", {"a": 1})], contract=contract(score=f"{folder}/score.py:score")).load()
+        for folder in ("lax", "strict")
+    ]
+    verdicts = [suite.tested.contract.score.call(1, None, timeout=1) for suite in suites * 2]
+    assert verdicts == [True, False] * 2
+
+
 def test_scorers_in_two_folders_each_get_their_own_helper(project, judged):
     for folder, verdict in {"kind": True, "harsh": False}.items():
         project.write(f"{folder}/helper.py", f"VERDICT = {verdict}")

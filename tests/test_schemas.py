@@ -50,6 +50,50 @@ def test_a_bad_schema_is_refused(schema, cause):
         output_of(schema)
 
 
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+SEATS = closed(seats={"type": "integer"})
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        (closed(a={"maxlength": 3}), '/properties/a/maxlength: unknown keyword "maxlength". Did you mean "maxLength"'),
+        ({"require": ["a"]}, 'Did you mean "required"'),
+        ({"additional_properties": False}, 'Did you mean "additionalProperties"'),
+        ({"items": {"tpye": "string"}}, 'Did you mean "type"'),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"max": 3}}}, 'Did you mean "maximum"'),
+        ({"type": "string", "format": "datetime"}, 'Did you mean "date-time"'),
+        ({"type": "object", "name": {"type": "string"}}, 'put it under "properties"'),
+        ({"name": "string"}, 'put it under "properties"'),
+        (DRAFT_4 | {"const": 1}, '"const" checks nothing under .*draft-04'),
+        ({"dependencies": {"a": ["b"]}}, '"dependencies" checks nothing under .*2020-12'),
+        ({"name": "book", "strict": True, "schema": SEATS}, 'wrapper.*Pass only its "schema"'),
+        ({"name": "book", "description": "Books.", "input_schema": SEATS}, 'Pass only its "input_schema"'),
+        ({"type": "function", "function": {"name": "b", "parameters": SEATS}}, "Pass only its /function/parameters"),
+        ({"type": "json_schema", "json_schema": {"name": "b", "schema": SEATS}}, "Pass only its /json_schema/schema"),
+    ],
+)
+def test_a_schema_that_would_check_less_than_was_meant_is_refused(schema, cause):
+    with pytest.raises(UserError, match=cause):
+        output_of(schema)
+
+
+def test_notes_and_fields_that_look_like_keywords_are_left_alone():
+    fields = closed(
+        maxlength={"type": "integer", "x-min": 1, "unit": "cm"}, schema={"format": "int32", "readonly": True}
+    )
+    assert output_of(fields).problem({"maxlength": 1, "schema": 2}) is None
+
+
+@pytest.mark.parametrize("field", [{"type": "string"}, {"type": "string", "enum": ["a"]}, {"$ref": "#/$defs/a"}])
+def test_nullable_allows_null_and_nothing_else(field):
+    output = output_of(closed(a=field | {"nullable": True}) | {"$defs": {"a": {"const": "a"}}})
+    assert [output.problem({"a": value}) is None for value in (None, "a", 1)] == [True, True, False]
+    with closing(GrammarChecker()) as checker:
+        constraint = output.constraint(output.schema, None, "spaced")
+        assert list(checker.check("llguidance", constraint, ['{"a": null}', '{"a": 1}']).blocked) == ['{"a": 1}']
+
+
 def test_the_json_schema_test_suite(data):
     disagreements, checked = [], 0
     for file in sorted((data / "json-schema-test-suite" / "draft2020-12").glob("*.json")):
@@ -78,14 +122,14 @@ def test_the_json_schema_test_suite(data):
 
 def test_real_schemas_load_decode_and_agree_with_their_labels(data):
     entries = [json.loads(line) for line in (data / "schemas" / "schemas.jsonl").read_text("utf-8").split("\n") if line]
-    undecodable, disagreements = [], []
+    undecodable, disagreements, slips = [], [], []
     with closing(GrammarChecker()) as checker:
         for entry in entries:
             try:
                 output = output_of(entry["schema"])
             except UserError as error:
-                assert re.search("not a valid JSON Schema: .+", str(error))
-                undecodable.append(entry["id"])
+                assert re.search("unknown keyword|checks nothing under", str(error))
+                slips.append(entry["id"])
                 continue
             if checker.check("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:
                 undecodable.append(entry["id"])
@@ -93,4 +137,6 @@ def test_real_schemas_load_decode_and_agree_with_their_labels(data):
                 entry["id"] for test in entry["tests"] if test["valid"] != (output.problem(test["data"]) is None)
             ]
     assert disagreements == []
-    assert len(undecodable) <= 0.02 * len(entries), undecodable
+    assert undecodable == []
+    # Each has a keyword that its author meant to check something, and that checks nothing.
+    assert len(slips) == 14, slips

@@ -10,7 +10,8 @@ from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.documents import Node, parse_yaml, read_document
 from pytest_llmcontract.loading.editing import with_case
 from pytest_llmcontract.session.expectations import case_faults
-from pytest_llmcontract.suite.suite import Overrides, Suite, suite_from
+from pytest_llmcontract.suite.overrides import Overrides
+from pytest_llmcontract.suite.suite import Suite, suite_from
 from pytest_llmcontract.support.files import write_text
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Json, Model, Place, UserError

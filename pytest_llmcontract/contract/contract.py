@@ -64,6 +64,10 @@ class Contract:
             *self.prompt.turn(values, schema, place),
         ]
 
+    def example_question(self, example: Example) -> str:
+        schema = self.form(example.input, example.place).shown_schema
+        return self.prompt.turn(example.input, schema, example.place)[0]["content"]
+
     @property
     def fixed_output(self) -> Output | None:
         """The output, unless it differs by case."""
@@ -92,8 +96,7 @@ class Contract:
             answer = form.write(example.output)
         except NoCounterpart as error:
             raise example.place.error(f"the example's output breaks the contract: {error}") from None
-        question = self.prompt.turn(example.input, form.shown_schema, example.place)
-        return [*question, {"role": "assistant", "content": answer}]
+        return [{"role": "user", "content": self.example_question(example)}, {"role": "assistant", "content": answer}]
 
     def _output_for(self, code: Code, values: Mapping[str, Json], place: Place) -> Output:
         asked = "input " + json.dumps(values)
@@ -148,8 +151,8 @@ def read_contract(node: Node) -> Contract:
     """`node` holds the contract, or the name of its file."""
     if isinstance(node.value, str):
         node = read_document(node.file(node.value))
-    shape = read_config(ContractConfig, node)
-    output = read_output(node["output"], shape.timeout)
+    config = read_config(ContractConfig, node)
+    output = read_output(node["output"], config.timeout)
 
     def field_at(parent: Node, text: str, *, in_output: bool = True) -> Steps:
         steps = pointer_at(parent, text)
@@ -157,25 +160,25 @@ def read_contract(node: Node) -> Contract:
             check_field(output.schema, steps, parent[text])
         return steps
 
-    registries = []
-    for text, registry in shape.registries.items():
+    registries, schema = [], {} if isinstance(output, Code) else output.schema
+    for text, registry in config.registries.items():
         entry = node["registries"][text]
         ground = tuple(field_at(entry["ground"], each) for each in registry.ground)
-        registries.append(read_registry(field_at(node["registries"], text), ground, registry, entry))
-    abstain = Abstain(field_at(node["abstain"], shape.abstain.at), shape.abstain.value) if shape.abstain else None
+        registries.append(read_registry(field_at(node["registries"], text), ground, registry, entry, schema))
+    abstain = Abstain(field_at(node["abstain"], config.abstain.at), config.abstain.value) if config.abstain else None
     if abstain and not isinstance(output, Code) and (problem := output.abstain_problem(abstain)):
         raise node["abstain"].error(problem)
-    rules = {field_at(node["compare"], text, in_output=not shape.execute): r for text, r in shape.compare.items()}
+    rules = {field_at(node["compare"], text, in_output=not config.execute): r for text, r in config.compare.items()}
     return Contract(
         node,
-        Prompt(parts_of(node["prompt"]), node["prompt"].place),
+        Prompt(parts_of(node["prompt"]) if config.prompt else None, node["prompt"].place),
         output,
         registries,
         abstain,
         node["align"],
-        shape.whitespace,
+        config.whitespace,
         Comparison(rules),
-        code_at(node["execute"]) if shape.execute else None,
-        code_at(node["score"]) if shape.score else None,
-        shape.timeout,
+        code_at(node["execute"]) if config.execute else None,
+        code_at(node["score"]) if config.score else None,
+        config.timeout,
     )

@@ -10,8 +10,9 @@ from pytest_llmcontract.gates.metrics import METRICS, case_scores
 from pytest_llmcontract.grading.grade import grade
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import read_entries
+from pytest_llmcontract.suite.arm import BASELINE, Arm
 from pytest_llmcontract.suite.cases import input_digest
-from pytest_llmcontract.suite.suite import BASELINE, Arm, Suite
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.files import check_format, write_text
 from pytest_llmcontract.values import Generation, Json, Place, Result
 

@@ -9,8 +9,9 @@ from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.suite.cases import tag_values
-from pytest_llmcontract.suite.suite import Arm, Suite
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.files import digest, read_bytes
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Case, Json
@@ -25,8 +26,10 @@ def exam_of(suite: Suite) -> Exam:
         "contract": _contract(tested.contract),
         "arm under test": _method(tested) | {"name": tested.name},
     }
-    if suite.freeze:
-        frozen = {key: value for key, value in _candidate(tested).items() if key.partition(".")[0] in suite.freeze}
+    if suite.config.freeze:
+        frozen = {
+            key: value for key, value in _candidate(tested).items() if key.partition(".")[0] in suite.config.freeze
+        }
         exam["frozen candidate"] = frozen
     named = {name for gate in suite.gates.values() for name in (gate.arm, gate.versus)}
     for arm in sorted(suite.arms.values(), key=lambda arm: arm.name):
@@ -78,7 +81,10 @@ def _contract(contract: Contract) -> dict[str, Json]:
         "execute": contract.execute and _code(contract.execute),
         "scorer": contract.score and _code(contract.score),
     }
-    parts |= {f'registry "{pointer.spell(r.at)}"': [r.rows, r.ground] for r in contract.registries}
+    parts |= {
+        f'registry "{pointer.spell(r.at)}"': [r.written, r.ground, *filter(None, [r.reading])]
+        for r in contract.registries
+    }
     return {key: fingerprint(value) for key, value in parts.items() if value}
 
 

@@ -1,4 +1,4 @@
-"""Keeps generations between runs. A store that cannot be used costs time, never a result."""
+"""Keeps generations between runs. A cache that cannot be used costs time, never a result."""
 
 import dataclasses
 import json
@@ -10,7 +10,8 @@ from pathlib import Path
 from pytest_llmcontract.support.files import check_format
 from pytest_llmcontract.values import Generation, Place
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only added optional keys to a row, so a cache of format 1 is taken over by raising its number."""
 _BUSY_SECONDS = 30
 
 
@@ -35,7 +36,9 @@ class GenerationCache:
     def put(self, key: str, generation: Generation) -> None:
         if generation.error is not None or not self._writable:
             return
-        body = json.dumps(dataclasses.asdict(generation)).encode()
+        body = json.dumps(
+            {key: value for key, value in dataclasses.asdict(generation).items() if value is not None}
+        ).encode()
         try:
             if database := self._connect():
                 row = (key, body, zlib.crc32(key.encode() + body))
@@ -57,7 +60,7 @@ class GenerationCache:
         return self._database
 
     def _give_up(self, error: sqlite3.Error) -> None:
-        """A damaged file is set aside for a new one. After that, the store is only read, and then not at all."""
+        """A damaged file is set aside for a new one. After that, the cache is only read, and then not at all."""
         assert self._path
         self.close()
         damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))

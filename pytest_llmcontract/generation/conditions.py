@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pytest_llmcontract.suite.suite import Arm
+from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Json
 

@@ -129,19 +129,10 @@ def _leniently(
 def _grounded(contract: Contract, form: OutputForm, value: Json) -> bool | None:
     """None for an output with no real ID."""
     checks = [
-        any(
-            not contract.comparison.mismatches(_typed_like(found, cell), found, at)
-            for at, found in pointer.find(value, steps)
-        )
+        any(not contract.comparison.mismatches(expected, found, at) for at, found in pointer.find(value, steps))
         for registry in form.registries
         for place, identifier in registry.ids_in(value)
         if identifier in registry.rows
-        for steps, cell in registry.grounding(place, identifier)
+        for steps, expected in registry.grounding(place, identifier)
     ]
     return all(checks) if checks else None
-
-
-def _typed_like(found: Json, cell: str) -> Json:
-    with suppress(ValueError):
-        return cell if isinstance(found, str) else jsontext.loads(cell or "null")
-    return cell

@@ -15,7 +15,7 @@ import referencing.exceptions
 import referencing.jsonschema
 from jsonschema_specifications import REGISTRY as METASCHEMAS
 
-from pytest_llmcontract.languages import patterns, schemas
+from pytest_llmcontract.languages import keywords, patterns, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.languages.validation import SchemaFault, Validator, draft_of
@@ -33,8 +33,9 @@ class Bundle:
     """Judges by the schema as it was written."""
 
 
-def bundle(schema: Json, file: Path, read: Callable[[Path], Json]) -> Bundle:
-    """References may lead to files, through `read`, and never to the network."""
+def bundle(schema: Json, file: Path, read: Callable[[Path], Json], *, by_hand: bool = True) -> Bundle:
+    """References may lead to files, through `read`, and never to the network. One written by hand may have slips."""
+    keywords.refuse_wrapper(schema)
     draft = draft_of(schema)
     specification = referencing.jsonschema.specification_with(draft.META_SCHEMA["$schema"])
     declared_id = (specification.id_of(schema) or "") if isinstance(schema, dict) else ""
@@ -50,30 +51,31 @@ def bundle(schema: Json, file: Path, read: Callable[[Path], Json]) -> Bundle:
             raise UserError("references are never fetched from the network. Save it beside the schema.")
         contents = read(Path(url2pathname(urlsplit(uri).path)))
         draft_of(contents)
-        return referencing.Resource.from_contents(_undeclared(contents, draft), specification)
+        return referencing.Resource.from_contents(_normalised(contents, draft), specification)
 
-    schema = _undeclared(schema, draft)
+    schema = _normalised(schema, draft)
     registry = METASCHEMAS.combine(referencing.Registry(retrieve=retrieve))  # type: ignore[call-arg]
-    flattener = _Flattener(schema, specification, ref_stands_alone=draft in _REF_STANDS_ALONE)
+    flattener = _Flattener(schema, specification, draft, by_hand=by_hand)
     flat = flattener.flatten(registry.resolver_with_root(specification.create_resource(schema)))
     return Bundle(flat, Validator(schema, draft, registry))
 
 
-def _undeclared(schema: Json, draft: Any) -> Json:
-    """jsonschema goes back to its stock rules wherever it meets `$schema`, so that key is taken out."""
+def _normalised(schema: Json, draft: Any) -> Json:
+    """Without `nullable`, and without `$schema`, at which jsonschema would go back to its stock rules."""
 
     def strip(node: Schema, at: Steps) -> Schema:
         same_draft = jsonschema.validators.validator_for(node, draft) is draft
-        return {key: value for key, value in node.items() if key != "$schema" or not same_draft}
+        return keywords.with_nullable({key: value for key, value in node.items() if key != "$schema" or not same_draft})
 
     return schemas.transform(schema, strip)
 
 
 class _Flattener:
-    def __init__(self, root: Json, specification: Any, *, ref_stands_alone: bool) -> None:
+    def __init__(self, root: Json, specification: Any, draft: Any, *, by_hand: bool) -> None:
         self._root = root
         self._specification = specification
-        self._ref_stands_alone = ref_stands_alone
+        self._draft, self._by_hand = draft, by_hand
+        self._ref_stands_alone = draft in _REF_STANDS_ALONE
         self._names: dict[int, str] = {}
         self._definitions: dict[str, Json] = {}
         self._to_do: list[tuple[str, Any]] = []
@@ -88,6 +90,8 @@ class _Flattener:
     def _visit(self, node: Json, resolver: Any, at: Steps) -> Json:
         if not isinstance(node, dict):
             return node
+        if self._by_hand:
+            keywords.refuse_slips(node, at, self._draft)
         if isinstance(reference := node.get("$ref"), str):
             beside = {k: v for k, v in node.items() if k == "description" or not self._ref_stands_alone}
             node = beside | {"$ref": self._name(reference, resolver, at)}

@@ -1,7 +1,7 @@
 """Judges values by a JSON Schema. No grammar engine has a part in it."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from functools import cache, partial
 from typing import Any
@@ -102,6 +102,10 @@ def _additional_properties(validator: Any, child: Json, value: Json, schema: Jso
             yield ValidationError(f'the key "{key}" is not allowed')
         else:
             yield from validator.descend(value[key], child, path=key)
+
+
+def known_formats() -> Collection[str]:
+    return _formats().checkers.keys()
 
 
 @cache

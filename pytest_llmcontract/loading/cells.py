@@ -7,12 +7,19 @@ from dataclasses import dataclass
 
 from pytest_llmcontract.languages import jsontext, schemas
 from pytest_llmcontract.languages.schemas import Schema
-from pytest_llmcontract.loading.tables import Typed
+from pytest_llmcontract.loading.spreadsheets import ROUNDED, Typed, shown
 from pytest_llmcontract.values import Json
 
 _YES = {"true", "yes", "y", "1", "x", "sí", "si", "verdadero", "wahr", "ja", "vrai", "oui"}
 _NO = {"false", "no", "n", "0", "falso", "falsch", "nein", "faux", "non"}
 _WORDED_DATES = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%Y %m %d", "%A %B %d %Y", "%A %d %B %Y"]
+_ISO_FORMATS = ("date-time", "time")
+_PLACEHOLDER = re.compile(r"[\W_]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable", re.IGNORECASE)
+
+
+def is_placeholder(text: str) -> bool:
+    """What people and programs write in place of a blank, such as `-` or `N/A`."""
+    return _PLACEHOLDER.fullmatch(text.strip()) is not None
 
 
 def yes_or_no(text: str) -> bool | None:
@@ -49,8 +56,14 @@ class CellReader:
     def _string(self, text: str, nodes: list[Schema], types: set[str]) -> Json:
         if any(node.get("format") == "date" for node in nodes):
             return self._date(text)
-        if isinstance(text, Typed) and "e+" in text:
-            raise ValueError("is a number that the spreadsheet has rounded. Format the column as text.")
+        if types & {"integer", "number"} and isinstance(text, Typed) and shown(text) != text:
+            with suppress(_NotANumber):
+                return {"$any": [_plain_number(text), shown(text)]}
+        # Where the schema names a format, such as a time, or no type at all, the plain value is the one meant.
+        if types and not any(node.get("format") in _ISO_FORMATS for node in nodes):
+            text = shown(text)
+        elif isinstance(text, Typed) and "e+" in text:
+            raise ValueError(ROUNDED)
         with suppress(ValueError):
             value = jsontext.loads(text)
             other = types & ({"boolean"} if isinstance(value, bool) else {"integer", "number"})
@@ -63,7 +76,7 @@ class CellReader:
     def _number(self, text: str, *, whole: bool) -> Json:
         if isinstance(text, Typed):
             if "e+" in text and whole:
-                raise ValueError("is a number that the spreadsheet has rounded. Format the column as text.")
+                raise ValueError(ROUNDED)
             return _plain_number(text)
         bare = re.sub(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3})", "", text).replace("\u2212", "-").removeprefix("+")
         readings = {}
@@ -80,7 +93,7 @@ class CellReader:
         if len(set(fitting.values())) > 1 and not (self.comma_delimited and "," not in bare):
             raise ValueError(
                 f"could be {fitting['.']} or {fitting[',']}. "
-                'Name the file as {{file: ..., decimal: "."}} or decimal: ","'
+                'Name the file as {file: ..., decimal: "."} or decimal: ","'
             )
         return next(iter(fitting.values()))
 

@@ -45,8 +45,14 @@ class OutputConfig(Config):
     per_case: str | None = Field(default=None, description="A function from a case's input to one of the others.")
 
 
-class RegistryConfig(Config):
+class TableConfig(Config):
     file: str
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+
+
+class RegistryConfig(TableConfig):
     column: str = "id"
     ground: dict[str, str] = {}
 
@@ -75,7 +81,7 @@ Align = dict[str, AlignRule] | Literal["auto"] | None
 
 
 class ContractConfig(Config):
-    prompt: PromptConfig
+    prompt: PromptConfig | None = Field(default=None, description="A function that builds its own prompt needs none.")
     output: OutputConfig
     registries: dict[str, RegistryConfig] = {}
     abstain: AbstainConfig | None = None
@@ -137,12 +143,8 @@ class CaseConfig(Config):
     exclude: str | bool | None = None
 
 
-class CaseFileConfig(Config):
-    file: str
+class CaseFileConfig(TableConfig):
     columns: dict[str, str] = Field(default={}, description="The file's own names, each with the name to read it as.")
-    sheet: str | None = None
-    decimal: Literal[".", ","] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
 
 
 class GateConfig(Config):
@@ -168,16 +170,20 @@ class SuiteConfig(Config):
     # Cases are checked one by one as they are read, so this type is for editors alone.
     cases: pydantic.SkipValidation[list[CaseConfig | CaseFileConfig | str] | CaseFileConfig | str | None] = None
     gates: dict[str, GateConfig] | None = None
+    cluster: str | None = Field(default=None, description="Cases with one value of this tag are not independent.")
     lock: str | None = None
+    lock_files: list[str] = Field(
+        default=[], description='More files for the lock to cover, or "!FILE" to leave one out.'
+    )
     freeze: list[Literal["model", "prompt", "align", "decoding"]] = []
 
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 
-def read_config(shape: type[AnyConfig], node: Node) -> AnyConfig:
+def read_config(config: type[AnyConfig], node: Node) -> AnyConfig:
     try:
-        return shape.model_validate(node.value)
+        return config.model_validate(node.value)
     except pydantic.ValidationError as failure:
         # A union fails once for each of its members. The deepest failure is in the member that was meant.
         located = [(_steps(node, error["loc"]), error) for error in failure.errors(include_url=False)]
@@ -187,7 +193,7 @@ def read_config(shape: type[AnyConfig], node: Node) -> AnyConfig:
     name, got = str(error["loc"][-1]) if error["loc"] else "", error["input"]
     inside = steps[:-1] if error["type"] == "extra_forbidden" else steps
     if error["type"] == "extra_forbidden":
-        cause = unknown("key", name, _keys(shape, inside))
+        cause = unknown("key", name, _keys(config, inside))
     elif error["type"] == "missing":
         cause = f'the key "{name}" is missing'
     elif error["type"] == "literal_error" and isinstance(got, str):
@@ -213,8 +219,8 @@ def _steps(node: Node, location: tuple[str | int, ...]) -> list[str | int]:
     return steps
 
 
-def _keys(shape: type[Config], steps: list[str | int]) -> list[str]:
-    kinds: list[Any] = [shape]
+def _keys(config: type[Config], steps: list[str | int]) -> list[str]:
+    kinds: list[Any] = [config]
     for step in steps:
         fields = [_fields(kind).get(str(step)) for kind in kinds]
         inner = [typing.get_args(kind)[-1] for kind in kinds if typing.get_origin(kind) in (dict, list)]
@@ -223,8 +229,8 @@ def _keys(shape: type[Config], steps: list[str | int]) -> list[str]:
 
 
 def _fields(kind: Any) -> dict[str, Any]:
-    is_shape = typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Config)
-    return {field.alias or name: field.annotation for name, field in kind.model_fields.items()} if is_shape else {}
+    is_config = typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Config)
+    return {field.alias or name: field.annotation for name, field in kind.model_fields.items()} if is_config else {}
 
 
 def _members(kind: Any) -> list[Any]:

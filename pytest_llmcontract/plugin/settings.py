@@ -10,7 +10,7 @@ import pytest
 
 from pytest_llmcontract.plugin import key
 from pytest_llmcontract.report.folder import mark_incomplete
-from pytest_llmcontract.suite.suite import Overrides
+from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.values import Model, UserError
 
 _ONLY_LOOKING = ["collectonly", "help", "version", "markers", "showfixtures", "show_fixtures_per_test"]

@@ -10,7 +10,8 @@ from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.lock import Registration
 from pytest_llmcontract.generation.conditions import conditions, differences
 from pytest_llmcontract.grading.batch_results import BatchResults
-from pytest_llmcontract.suite.suite import BASELINE, Suite
+from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Json, Result
 
 

@@ -6,7 +6,7 @@ from pytest_llmcontract.gates import bounds, gate_result
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import SuiteReport
-from pytest_llmcontract.suite.suite import BASELINE
+from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.support.text import clip, plural
 from pytest_llmcontract.values import Json, Result
 

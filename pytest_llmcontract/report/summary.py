@@ -13,7 +13,7 @@ from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.lock import is_registered
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
-from pytest_llmcontract.suite.suite import BASELINE
+from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.values import Json, Mismatch, Outcome, Result
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
-from pytest_llmcontract.suite.suite import BASELINE
+from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Json
 

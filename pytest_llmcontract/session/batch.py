@@ -9,7 +9,7 @@ from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.generation.gold import gold_generation
 from pytest_llmcontract.grading.batch_results import BatchResults
 from pytest_llmcontract.grading.grade import grade
-from pytest_llmcontract.suite.suite import BASELINE, Arm
+from pytest_llmcontract.suite.arm import BASELINE, Arm
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.usercode import guarded

@@ -14,7 +14,8 @@ from pytest_llmcontract.grading.grade import grade
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.validation import Validator
-from pytest_llmcontract.suite.suite import Arm, Suite
+from pytest_llmcontract.suite.arm import Arm
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Case, Constraint, Json, UserError
 

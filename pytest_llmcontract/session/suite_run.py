@@ -20,7 +20,8 @@ from pytest_llmcontract.report.notes import notes
 from pytest_llmcontract.session.batch import Runner
 from pytest_llmcontract.session.expectations import ExpectationCheck, check_expectations
 from pytest_llmcontract.session.shared_state import SharedRunState
-from pytest_llmcontract.suite.suite import BASELINE, Suite, other_side
+from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.suite.suite import Suite, other_side
 from pytest_llmcontract.values import Decoder, Model, Result
 
 if TYPE_CHECKING:

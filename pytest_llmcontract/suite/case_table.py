@@ -1,23 +1,24 @@
 """Turns the rows of a table into cases, in the shape that YAML would give them."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.languages import jsontext, schemas
-from pytest_llmcontract.loading.cells import CellReader, yes_or_no
+from pytest_llmcontract.loading.cells import CellReader, is_placeholder, yes_or_no
 from pytest_llmcontract.loading.config import CaseFileConfig
 from pytest_llmcontract.loading.documents import Node
-from pytest_llmcontract.loading.tables import fold, read_table
-from pytest_llmcontract.support.text import clip, unknown
+from pytest_llmcontract.loading.spreadsheets import shown
+from pytest_llmcontract.loading.tables import fold, intact, read_table
+from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Json, Place
 
 _FLAGS = ("must_pass", "ungraded")
 _REASONS = ("known_failure", "exclude")
 _NESTED = ("expect", "gold", "tag", "input")
 _KEYS = ("id", *_FLAGS, *_REASONS, *_NESTED)
+_EXPECT_WORDS = ("expected", "expectation", "expects")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me|a)?:?", re.IGNORECASE)
 
 Column = tuple[str, ...]
@@ -32,20 +33,20 @@ def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs
         key, dot, field = fold(renames.get(fold(name), name)).partition(".")
         return key in ("expect", "ungraded") and bool(field or not dot) and not set(field) & set(",;\t|")
 
-    grid = read_table(path, is_key_column, 'an "expect", "expect.FIELD" or "ungraded" column', settings.sheet)
-    top = Place(path, grid.header_line)
+    table = read_table(path, is_key_column, 'an "expect", "expect.FIELD" or "ungraded" column', settings.sheet)
+    top = Place(path, table.header_line)
     for theirs in settings.columns:
-        if fold(theirs) not in map(fold, grid.header):
-            raise top.error("columns: " + unknown("column", theirs, grid.header))
-    columns = [_column(renames.get(fold(name), name), inputs, top) if name else () for name in grid.header]
-    _refuse_overlaps(columns, grid.header, top)
-    reader = CellReader(settings.decimal, settings.dates, grid.delimiter == ",")
-    for line, cells in grid.rows:
+        if fold(theirs) not in map(fold, table.header):
+            raise top.error("columns: " + unknown("column", theirs, table.header))
+    columns = [_column(renames.get(fold(name), name), inputs, top) if name else () for name in table.header]
+    _refuse_overlaps(columns, table.header, top)
+    reader = CellReader(settings.decimal, settings.dates, table.delimiter == ",")
+    for line, cells in table.rows:
         place = Place(path, line)
-        for name, column in list(zip(grid.header, columns, strict=True))[len(cells) :]:
+        for name, column in list(zip(table.header, columns, strict=True))[len(cells) :]:
             if column[:1] in (("input",), ("expect",)):
                 raise place.error(f'the row ends before the column "{name}". Give it a cell, even an empty one.')
-        named = [(n, column, cell) for n, column, cell in zip(grid.header, columns, cells, strict=False) if column]
+        named = [(n, column, cell) for n, column, cell in zip(table.header, columns, cells, strict=False) if column]
         if (
             _TOTAL.fullmatch(cells[0])
             and named[0][1] == ("id",)
@@ -62,17 +63,28 @@ def _column(name: str, inputs: frozenset[str], place: Place) -> Column:
         if key != "input":
             return ("tags", fold(".".join(rest))) if key == "tag" else (key, *rest)
         name = ".".join(rest)
-    elif name not in inputs and fold(name) not in map(fold, inputs) and key != "input":
-        # Read as an input, a misspelt "expect.x" or "must_pass" would check nothing.
-        for meant in difflib.get_close_matches(key, _KEYS[1:-1], n=1, cutoff=0.65 if rest else 0.8):
-            raise place.error(
-                f'unknown column "{name}". Did you mean "{".".join([meant, *rest])}"? '
-                f'If it is an input, call it "input.{name}".'
-            )
-    return ("input", _nearest(name, inputs))
+    elif key != "input":
+        refuse_misspelt_key(name, inputs, place)
+    return ("input", _as_spelt(name, inputs))
 
 
-def _nearest(name: str, known: Sequence[str] | frozenset[str]) -> str:
+def refuse_misspelt_key(name: str, inputs: frozenset[str], place: Place) -> None:
+    """Read as an input that no prompt uses, a misspelt "expect.x" or "must_pass" would check nothing."""
+    if name in inputs or fold(name) in map(fold, inputs):
+        return
+    head, *rest = (part.strip() for part in name.split("."))
+    words = [word.lower() for word in re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])", name)]
+    meant = nearest(fold(head), _KEYS[1:-1], 0.65 if rest else 0.8)
+    if marks := [word for word in {*words[:1], *words[-1:]} if word in _EXPECT_WORDS or nearest(word, ["expect"], 0.8)]:
+        meant, rest = "expect", ["_".join(word for word in words if word not in marks)]
+    if meant:
+        raise place.error(
+            f'unknown column "{name}". Did you mean "{".".join(filter(None, [meant, *rest]))}"? '
+            f'If it is an input, call it "input.{name}".'
+        )
+
+
+def _as_spelt(name: str, known: Sequence[str] | frozenset[str]) -> str:
     return name if name in known else next((each for each in known if fold(each) == fold(name)), name)
 
 
@@ -84,20 +96,23 @@ def _refuse_overlaps(columns: list[Column], names: list[str], place: Place) -> N
 
 
 def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Contract, place: Place) -> Json:
-    case: Json = {"input": {column[1]: str(cell) for _, column, cell in cells if column[0] == "input"}}
-    for name, (key, *path), cell in cells:
-        if key == "input" or not cell:
+    case: Json = {"input": {}}
+    # Inputs go first, since they may decide the schema by which the other cells are read.
+    for name, (key, *path), cell in sorted(cells, key=lambda each: each[1][0] != "input"):
+        if not intact(cell, name, place) and key != "input":
             continue
         try:
-            value: Json = str(cell)
+            value: Json
             if key in ("expect", "gold"):
                 is_output = key == "gold" or not contract.execute
                 path, nodes = _field(contract.form(case["input"], place).output.schema if is_output else {}, path)
                 value = reader.read(cell, nodes)
-            elif key in _FLAGS and (value := yes_or_no(cell)) is None:
-                raise ValueError("should be yes or no")
-            elif key in _REASONS and yes_or_no(cell) is False:
+            elif key in (*_FLAGS, *_REASONS) and (is_placeholder(cell) or yes_or_no(cell) is False):
                 continue
+            elif key in _FLAGS and not yes_or_no(cell):
+                raise ValueError("should be yes or no")
+            else:
+                value = key in _FLAGS or shown(cell)
         except ValueError as error:
             raise place.error(f'column "{name}": {jsontext.dumps(clip(cell, 60))} {error}') from None
         *parents, last = key, *path
@@ -112,6 +127,6 @@ def _field(schema: Json, path: list[str]) -> tuple[list[str], list[schemas.Schem
     """The path in the schema's own spelling, and the schemas that apply there."""
     nodes, spelt = schemas.at(schema, ()), []
     for step in path:
-        spelt.append(_nearest(step, schemas.keys(nodes)))
+        spelt.append(_as_spelt(step, schemas.keys(nodes)))
         nodes = schemas.children(schema, nodes, spelt[-1])
     return spelt, nodes

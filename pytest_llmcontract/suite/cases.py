@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from pytest_llmcontract.contract import compare
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.languages import jsontext
-from pytest_llmcontract.loading.cells import yes_or_no
+from pytest_llmcontract.loading.cells import is_placeholder, yes_or_no
 from pytest_llmcontract.loading.config import CaseConfig, CaseFileConfig, read_config
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import generated_entries, names_code, read_entries
 from pytest_llmcontract.loading.tables import TABLE_SUFFIXES, fold
-from pytest_llmcontract.suite.case_table import table_cases
+from pytest_llmcontract.suite.case_table import refuse_misspelt_key, table_cases
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case, Json, Place, Role
 
@@ -51,12 +51,13 @@ def _records(entry: Node, contract: Contract, inputs: frozenset[str]) -> Iterato
         if path.suffix.lower() in TABLE_SUFFIXES:
             yield from table_cases(path, settings, contract, inputs)
         else:
-            yield from (_renamed(record, settings) for record in read_entries(path))
+            checked: set[str] = set()
+            yield from (_renamed(record, settings, inputs, checked) for record in read_entries(path))
     else:
         yield entry
 
 
-def _renamed(record: Node, settings: CaseFileConfig) -> Node:
+def _renamed(record: Node, settings: CaseFileConfig, inputs: frozenset[str], checked: set[str]) -> Node:
     """A record with its own names, read as a table's row is: each key that is not a case's is an input."""
     if not settings.columns or not isinstance(record.value, dict):
         return record
@@ -68,6 +69,9 @@ def _renamed(record: Node, settings: CaseFileConfig) -> Node:
         steps = re.sub(r"^tag\.", "tags.", settings.columns.get(name, str(name))).split(".")
         if steps[0] not in CaseConfig.model_fields or (steps == ["input"] and not isinstance(value, dict)):
             steps = ["input", ".".join(steps)]
+            if name not in settings.columns and name not in checked:
+                refuse_misspelt_key(name, inputs, record.place)
+                checked.add(name)
         inside = case
         for step in steps[:-1]:
             inside = inside.setdefault(step, {})
@@ -91,31 +95,31 @@ def _tag_text(value: Json) -> str:
 
 
 def read_case(node: Node, contract: Contract) -> Case:
-    shape = read_config(CaseConfig, node)
-    identifier = input_digest(shape.input) if shape.id is None else jsontext.spelling(shape.id)
-    if isinstance(shape.id, dict | list) or not identifier.isprintable() or not identifier.strip():
+    config = read_config(CaseConfig, node)
+    identifier = input_digest(config.input) if config.id is None else jsontext.spelling(config.id)
+    if isinstance(config.id, dict | list) or not identifier.isprintable() or not identifier.strip():
         raise node["id"].error("an ID is one line of text")
-    role, reason = _role(shape, node)
-    graded = "expect" in shape.model_fields_set
-    if graded == shape.ungraded and (graded or role != "excluded"):
+    role, reason = _role(config, node)
+    graded = "expect" in config.model_fields_set
+    if graded == config.ungraded and (graded or role != "excluded"):
         has = "both expect and" if graded else "neither expect nor"
         raise node.error(f'case "{identifier}" has {has} "ungraded: true"')
     if graded:
-        _check_expectation(shape.expect, contract, identifier, node["expect"].place)
-    for name, value in shape.tags.items():
+        _check_expectation(config.expect, contract, identifier, node["expect"].place)
+    for name, value in config.tags.items():
         if any(isinstance(each, dict | list) for each in (value if isinstance(value, list) else [value])):
             raise node["tags"][name].error(f'the tag "{name}" should be one value, or a list of them')
-    return Case(identifier, shape.input, shape.expect, graded, shape.tags, shape.gold, role, reason, node.place)
+    return Case(identifier, config.input, config.expect, graded, config.tags, config.gold, role, reason, node.place)
 
 
-def _role(shape: CaseConfig, node: Node) -> tuple[Role, str | None]:
-    roles: dict[Role, str | None] = {"must_pass": None} if shape.must_pass else {}
+def _role(config: CaseConfig, node: Node) -> tuple[Role, str | None]:
+    roles: dict[Role, str | None] = {"must_pass": None} if config.must_pass else {}
     reasons: dict[Role, str] = {"known_failure": "known_failure", "excluded": "exclude"}
     for role, key in reasons.items():
-        reason = getattr(shape, key)
+        reason = getattr(config, key)
         if reason is True:
             raise node[key].error(f"{key} takes the reason, as text")
-        if reason and yes_or_no(reason) is not False:
+        if reason and not is_placeholder(reason) and yes_or_no(reason) is not False:
             roles[role] = reason
     if len(roles) > 1:
         raise node.error("a case takes at most one of must_pass, known_failure and exclude")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_llmcontract.contract.contract import Contract, read_contract
+from pytest_llmcontract.contract.contract import read_contract
+from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.config import (
     ArmConfig,
-    Decoding,
     GateConfig,
     Mode,
     ModelConfig,
@@ -19,39 +19,17 @@ from pytest_llmcontract.loading.config import (
     read_config,
 )
 from pytest_llmcontract.loading.documents import Node, read_document
+from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import read_cases
+from pytest_llmcontract.suite.clusters import find_clusters
+from pytest_llmcontract.suite.overrides import Overrides
+from pytest_llmcontract.suite.prompt_checks import check_has_prompt, check_prompts
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Case, Message, Model, Reasoning
+from pytest_llmcontract.values import Case, Model, Reasoning
 
 SUFFIXES = (".suite.yaml", ".suite.yml")
-BASELINE = "baseline"
 _DEFAULT_ATTEMPTS = 3
-
-
-@dataclass(frozen=True)
-class Overrides:
-    """What the command line changes."""
-
-    model: Model | None = None
-    backend: str | None = None
-    url: str | None = None
-    baseline: Model | None = None
-
-
-@dataclass(frozen=True)
-class Arm:
-    name: str
-    mode: Mode
-    contract: Contract
-    model: Model | None
-    decoding: Decoding
-    engine: str | None
-    attempts: int
-    written: ArmConfig
-    """The keys that the arm itself gives. It inherits the rest."""
-
-    def messages(self, case: Case) -> list[Message]:
-        return self.contract.messages(case.input, case.place)
+_AS_WRITTEN = Overrides()
 
 
 @dataclass(frozen=True)
@@ -62,7 +40,9 @@ class Suite:
     gates: Mapping[str, GateConfig]
     live_baselines: Mapping[str, Arm]
     """With --llm-baseline: for each arm that a gate compares with the baseline, its twin on that model."""
-    freeze: Sequence[str]
+    clusters: Mapping[str, str]
+    """For each counted case that is not independent of all others, the name of its cluster."""
+    config: SuiteConfig
 
     @property
     def path(self) -> Path:
@@ -88,28 +68,32 @@ class Suite:
 
 def other_side(gate: GateConfig) -> str | None:
     """The name of the arm whose results the gate compares with."""
-    return f"{gate.arm}@{BASELINE}" if gate.versus == BASELINE else gate.versus
+    return baseline_arm(gate.arm or "") if gate.versus == BASELINE else gate.versus
 
 
-def read_suite(path: Path, overrides: Overrides = Overrides()) -> Suite:
+def read_suite(path: Path, overrides: Overrides = _AS_WRITTEN) -> Suite:
     return suite_from(read_document(path.absolute()), overrides)
 
 
-def suite_from(node: Node, overrides: Overrides = Overrides()) -> Suite:
-    shape = read_config(SuiteConfig, node)
-    arms = _arms(shape, node, overrides)
+def suite_from(node: Node, overrides: Overrides = _AS_WRITTEN) -> Suite:
+    config = read_config(SuiteConfig, node)
+    arms = _arms(config, node, overrides)
     tested = next(iter(arms.values()))
     inputs = frozenset().union(*(arm.contract.prompt.inputs for arm in arms.values()))
     cases = read_cases(node["cases"], tested.contract, inputs)
-    # A prompt that cannot be rendered should stop the run before anything is decoded.
-    for arm in {id(arm.contract): arm for arm in arms.values()}.values():
-        for case in cases:
-            arm.contract.form(case.input, case.place)
-            arm.messages(case)
-    gates = {name: _gate(name, gate, node["gates"][name], arms) for name, gate in (shape.gates or {}).items()}
+    turns = check_prompts(arms.values(), cases)
+    clusters = find_clusters(cases, turns, config.cluster, node["cluster"])
+    gates = {name: _gate(name, gate, node["gates"][name], arms) for name, gate in (config.gates or {}).items()}
     compared = [arms[gate.arm] for gate in gates.values() if gate.arm and gate.versus == BASELINE]
-    live = {arm.name: _on_baseline(arm, overrides) for arm in compared if overrides.baseline}
-    return Suite(node, arms, cases, gates, live, shape.freeze)
+    live = {arm.name: _on_baseline(arm, node, overrides) for arm in compared if overrides.baseline}
+    return Suite(node, arms, cases, gates, live, clusters, config)
+
+
+def _on_baseline(arm: Arm, node: Node, overrides: Overrides) -> Arm:
+    written = _model(node["arms"][arm.name]["model"] if arm.written.model else node["model"])
+    twin = dataclasses.replace(arm, name=baseline_arm(arm.name), model=overrides.live_baseline(written))
+    check_has_prompt(twin)
+    return twin
 
 
 def _gate(name: str, gate: GateConfig, node: Node, arms: Mapping[str, Arm]) -> GateConfig:
@@ -128,16 +112,16 @@ def _gate(name: str, gate: GateConfig, node: Node, arms: Mapping[str, Arm]) -> G
     return gate.model_copy(update={"arm": arm})
 
 
-def _arms(shape: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Arm]:
-    if isinstance(shape.arms, list) and len(set(shape.arms)) < len(shape.arms):
+def _arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Arm]:
+    if isinstance(config.arms, list) and len(set(config.arms)) < len(config.arms):
         raise node["arms"].error("an arm is listed twice")
-    shapes: dict[str, ArmConfig] = dict.fromkeys(shape.arms, ArmConfig())
-    if isinstance(shape.arms, dict):
-        shapes |= {name: arm for name, arm in shape.arms.items() if arm}
+    configs: dict[str, ArmConfig] = dict.fromkeys(config.arms, ArmConfig())
+    if isinstance(config.arms, dict):
+        configs |= {name: arm for name, arm in config.arms.items() if arm}
     contract = read_contract(node["contract"])
-    tested = next(iter(shapes))
+    tested = next(iter(configs))
     arms = {}
-    for name, arm in shapes.items():
+    for name, arm in configs.items():
         here, mode = node["arms"][name], _mode(name, arm)
         _check_arm(name, arm, here)
         own = read_contract(here["contract"]) if arm.contract else contract
@@ -146,13 +130,13 @@ def _arms(shape: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Arm
             own = own.variant(prompt=here["prompt"], align=align, offer_abstain=arm.offer_abstain)
         model = _model(here["model"] if arm.model else node["model"])
         # The command line replaces the model under test, and leaves a control that has another one.
-        if name == tested or not (arm.model or shapes[tested].model):
-            model = _overridden(model, overrides.model, overrides)
-            if model and overrides.url and model.name.startswith("python:"):
+        if name == tested or not (arm.model or configs[tested].model):
+            model = overrides.candidate(model)
+            if model and overrides.url and model.name.startswith(FUNCTION_PREFIX):
                 raise node.error("--llm-url would be ignored, since the model is a function. Give --llm-model too.")
         if model is None and mode != "gold":
             raise node.error('the key "model" is missing, and there is no --llm-model')
-        decoding = shape.decoding.model_copy(update=arm.decoding.given() if arm.decoding else {})
+        decoding = config.decoding.model_copy(update=arm.decoding.given() if arm.decoding else {})
         attempts = (arm.attempts or _DEFAULT_ATTEMPTS) if mode in ("resample", "retry") else 1
         arms[name] = Arm(name, mode, own, None if mode == "gold" else model, decoding, arm.engine, attempts, arm)
     return arms
@@ -163,7 +147,7 @@ def _mode(name: str, arm: ArmConfig) -> Mode:
 
 
 def _check_arm(name: str, arm: ArmConfig, node: Node) -> None:
-    if name == BASELINE or name.endswith(f"@{BASELINE}") or not name.isprintable():
+    if name == BASELINE or name.endswith(baseline_arm("")) or not name.isprintable():
         raise node.error(f'an arm cannot be called "{name}"')
     if arm.engine and _mode(name, arm) != "constrained":
         raise node["engine"].error(f'arm "{name}": only a constrained arm has an engine')
@@ -175,26 +159,8 @@ def _model(node: Node) -> Model | None:
     base = node.place.file.parent
     if node.value is None or isinstance(node.value, str):
         return Model(node.value, base) if node.value else None
-    shape = read_config(ModelConfig, node)
-    fields = shape.given()
-    fields["revision"] = None if shape.revision is None else jsontext.spelling(shape.revision)
-    fields["reasoning"] = shape.reasoning and Reasoning(shape.reasoning.end, shape.reasoning.max_tokens)
+    config = read_config(ModelConfig, node)
+    fields = config.given()
+    fields["revision"] = None if config.revision is None else jsontext.spelling(config.revision)
+    fields["reasoning"] = config.reasoning and Reasoning(config.reasoning.end, config.reasoning.max_tokens)
     return Model(base=base, **fields)
-
-
-def _overridden(model: Model | None, other: Model | None, overrides: Overrides) -> Model | None:
-    if other:
-        # These three describe particular weights. The rest say how a model is reached and prompted.
-        model = dataclasses.replace(
-            model or other, name=other.name, base=other.base, revision=None, adapter=None, dtype=None
-        )
-        if model.backend == "python":
-            model = dataclasses.replace(model, backend=None)
-    if model and overrides.url:
-        model = dataclasses.replace(model, url=overrides.url, backend="server")
-    return dataclasses.replace(model, backend=overrides.backend) if model and overrides.backend else model
-
-
-def _on_baseline(arm: Arm, overrides: Overrides) -> Arm:
-    model = _overridden(arm.model, overrides.baseline, overrides)
-    return dataclasses.replace(arm, name=f"{arm.name}@{BASELINE}", model=model)

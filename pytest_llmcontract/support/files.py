@@ -11,6 +11,8 @@ from pathlib import Path
 from pytest_llmcontract.values import Json, Place
 
 MAX_FILE_BYTES = 256 * 2**20
+PACKAGE = Path(__file__).parents[1]
+_NOT_USERS = (Path(os.__file__).parent, PACKAGE)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -28,8 +30,13 @@ def read_text(path: Path) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Place(path, line).error("the file is not UTF-8. Save it as UTF-8.") from None
+        # Only now, since charset-normalizer takes some valid UTF-8 for Windows-1252.
+        from charset_normalizer import from_bytes
+
+        if (match := from_bytes(data, cp_isolation=["utf_16", "cp1252"]).best()) is None:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise Place(path, line).error("the file is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None
+        text = str(match)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -73,9 +80,16 @@ def digest_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_format(found: Json, known: int, path: Path) -> None:
-    if found != known:
+def check_format(found: Json, newest: int, path: Path) -> int:
+    """The file's format, which the caller must migrate if it is an older one."""
+    if type(found) is not int or not 1 <= found <= newest:
         raise Place(path).error(
-            f"the file has format {found!r}, and this release reads format {known}. "
+            f"the file has format {found!r}, and this release reads formats up to {newest}. "
             "If a newer release wrote it, upgrade pytest-llmcontract."
         )
+    return found
+
+
+def is_installed(path: Path) -> bool:
+    """Whether the file is Python's own, an installed package's or this package's, and so not the user's."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or any(map(path.is_relative_to, _NOT_USERS))

@@ -8,15 +8,16 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pytest_llmcontract.support.files import read_bytes
+from pytest_llmcontract.support.import_scope import add_folder, imports_from
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Invalid, Place, UserError
+from pytest_llmcontract.values import InternalError, Invalid, Place, UserError
 
 _PREFIX = "llmcontract_code_"
 
@@ -34,13 +35,17 @@ class Code:
     reference: str
     target: Any
     file: Path | None
+    folder: Path | None = None
+    """For `file.py:name`, where its own imports are looked for first."""
 
     def call(self, *arguments: Any, timeout: float) -> Any:
         with self.running(timeout):
             return self.target(*arguments)
 
-    def running(self, timeout: float | None) -> AbstractContextManager[None]:
-        return guarded(self.reference, timeout)
+    @contextmanager
+    def running(self, timeout: float | None) -> Iterator[None]:
+        with imports_from(self.folder), guarded(self.reference, timeout):
+            yield
 
 
 def load_code(reference: str, base: Path) -> Code:
@@ -48,11 +53,17 @@ def load_code(reference: str, base: Path) -> Code:
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
         raise UserError(f'"{reference}" should be file.py:name or package.module:name')
+    path = (base / where).resolve() if where.endswith(".py") else None
     with guarded(f"importing {where}", None):
-        module = _load_file((base / where).resolve()) if where.endswith(".py") else importlib.import_module(where)
+        module = _load_file(path) if path else importlib.import_module(where)
     if not hasattr(module, name):
         raise UserError(f"{where}: " + unknown("name", name, (n for n in vars(module) if n[0] != "_")))
-    return Code(reference, getattr(module, name), Path(module.__file__) if module.__file__ else None)
+    return Code(
+        reference,
+        getattr(module, name),
+        Path(module.__file__) if module.__file__ else None,
+        path.parent if path else None,
+    )
 
 
 def _load_file(path: Path) -> ModuleType:
@@ -60,31 +71,16 @@ def _load_file(path: Path) -> ModuleType:
     source = read_bytes(path)
     name = _PREFIX + hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]
     if name not in sys.modules:
-        _forget_namesakes(path.parent)
+        add_folder(path.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        # Its folder comes first while it loads, as a script's does, and stays last for its later imports.
-        sys.path[:] = [str(path.parent), *sys.path, *([str(path.parent)] if str(path.parent) not in sys.path else [])]
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            with imports_from(path.parent):
+                exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
-        finally:
-            sys.path.remove(str(path.parent))
     return sys.modules[name]
-
-
-def _forget_namesakes(folder: Path) -> None:
-    """Two folders may each have a helper.py, and a scorer must not be given the other's."""
-    modules = {name: vars(each) for name, each in list(sys.modules.items()) if type(each) is ModuleType}
-    files = {name: each["__file__"] for name, each in modules.items() if each.get("__file__")}
-    others = {Path(file).parent for name, file in files.items() if name.startswith(_PREFIX)} - {folder}
-    neighbours = {entry.name.removesuffix(".py") for entry in folder.iterdir()}
-    for name, file in files.items():
-        top = name.partition(".")[0]
-        if top in neighbours and any(Path(file).with_suffix("").is_relative_to(other / top) for other in others):
-            del sys.modules[name]
 
 
 @contextmanager
@@ -93,7 +89,7 @@ def guarded(what: str, timeout: float | None) -> Iterator[None]:
     try:
         with _deadline(timeout):
             yield
-    except (KeyboardInterrupt, Invalid, UserError):
+    except (KeyboardInterrupt, Invalid, UserError, InternalError):
         raise
     except _Overdue:
         raise CodeFailed(f"{what} did not return within {timeout:g} s") from None

@@ -76,9 +76,9 @@ def _coerced(root: Json, value: Json, nodes: list[Schema]) -> Json:
     return value
 
 
-def bundle_at(node: Node) -> Bundle:
+def bundle_at(node: Node, *, by_hand: bool = True) -> Bundle:
     try:
-        return bundle(node.value, node.place.file, lambda path: read_document(path).value)
+        return bundle(node.value, node.place.file, lambda path: read_document(path).value, by_hand=by_hand)
     except SchemaFault as fault:
         raise node.at(fault.steps).error(f"not a valid JSON Schema: {fault}") from None
 

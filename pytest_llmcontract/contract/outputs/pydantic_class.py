@@ -42,4 +42,6 @@ def read_pydantic(node: Node, timeout: float) -> PydanticOutput:
             schema = adapter.json_schema()
     except UserError as error:
         raise node.error(f"cannot make a JSON Schema: {error}") from None
-    return PydanticOutput(bundle_at(Node(json.loads(json.dumps(schema)), node.place)), code, adapter, timeout)
+    return PydanticOutput(
+        bundle_at(Node(json.loads(json.dumps(schema)), node.place), by_hand=False), code, adapter, timeout
+    )

@@ -5,15 +5,20 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, Resources
 from pytest_llmcontract.decoding.replies import split_thinking
 from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.support.import_scope import imports_from
 from pytest_llmcontract.support.usercode import CodeFailed, guarded, load_code
 from pytest_llmcontract.values import Generation, Invalid, Json, Model, Reasoning, Request, UserError
 
 _DEFAULT_BATCH = 8
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,8 @@ class FunctionDecoder:
             else:
                 yield index, self._generation(reply)
             while len(running) >= (self._batch if index + 1 < len(requests) else 1):
-                finished, _ = self._loop.run_until_complete(asyncio.wait(running, return_when="FIRST_COMPLETED"))
+                with imports_from(self._code.folder):
+                    finished, _ = self._run(asyncio.wait(running, return_when="FIRST_COMPLETED"))
                 for task in finished:
                     yield running.pop(task), self._generation(task.result())
 
@@ -71,8 +77,19 @@ class FunctionDecoder:
         for task in tasks:
             task.cancel()
         if tasks:
-            self._loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+            self._run(asyncio.wait(tasks, timeout=1))
         self._loop.close()
+
+    def _run(self, waiting: Awaitable[Value]) -> Value:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            # A thread runs one loop at a time, and in a notebook this one is taken.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._loop.run_until_complete, waiting).result()
+        return self._loop.run_until_complete(waiting)
 
     def _call(self, request: Request) -> object:
         own = dataclasses.replace(request, messages=copy.deepcopy(request.messages), input=copy.deepcopy(request.input))
@@ -94,6 +111,10 @@ class FunctionDecoder:
     def _generation(self, reply: object) -> Generation:
         if isinstance(reply, str):
             return split_thinking(Generation(reply), self._settings.reasoning)
-        if isinstance(reply, Generation):
+        if isinstance(reply, Generation) and isinstance(reply.text, str) and isinstance(reply.tokens, int | None):
             return reply
+        if isinstance(reply, Generation):
+            return Generation(
+                error=f"{self._code.reference} returned a Generation whose text or tokens has a wrong type"
+            )
         return Generation(error=f"{self._code.reference} returned {type(reply).__name__}, not str")

@@ -1,0 +1,67 @@
+"""Renders every prompt before anything is decoded, and refuses those that would examine nothing."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.decoding.backends import backend_of
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.suite.arm import Arm
+from pytest_llmcontract.suite.cases import input_digest
+from pytest_llmcontract.values import Case, Json, Message
+
+_OWN_PROMPT = "If the model is a function that builds its own prompt, leave prompt out."
+
+
+def check_prompts(arms: Collection[Arm], cases: Sequence[Case]) -> dict[str, int]:
+    """Returns a number for each case. Cases with one number put the same question to the arm under test."""
+    for arm in arms:
+        check_has_prompt(arm)
+    contracts = {id(arm.contract): arm.contract for arm in arms}
+    asked = {id(arm.contract) for arm in arms if arm.model}
+    return next(iter([_check(contract, cases, is_asked=key in asked) for key, contract in contracts.items()]))
+
+
+def check_has_prompt(arm: Arm) -> None:
+    prompt = arm.contract.prompt
+    if arm.model and not prompt.parts and (backend := backend_of(arm.model)) and backend.needs_prompt:
+        raise prompt.place.error(f'the key "prompt" is missing, and the model "{arm.model.name}" is not a function')
+
+
+def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict[str, int]:
+    prompt = contract.prompt
+    given = {name for case in cases for name in case.input}
+    for name, place in prompt.single_braces() if is_asked else ():
+        if name in given:
+            raise place.error(f"the prompt has {{{name}}}, which is sent as it stands. Write {{{{ {name} }}}}.")
+    examples = {contract.example_question(example).strip(): example for example in prompt.examples}
+    seen: dict[object, int] = {}
+    numbers = {}
+    for case in cases:
+        contract.form(case.input, case.place)
+        messages = contract.messages(case.input, case.place)
+        question = _question(messages) if messages else input_digest(case.input)
+        numbers[case.id] = seen.setdefault(question, len(seen))
+        example = examples.get(messages[-1]["content"].strip()) if examples and is_asked else None
+        if example and case.role == "counted" and _same_inputs(example.input, case.input, prompt.inputs):
+            raise case.place.error(
+                f'case "{case.id}" is also the few-shot example at {example.place}, so the model is shown its answer. '
+                "Change the example, or exclude the case."
+            )
+    if is_asked and prompt.parts and len(seen) == 1:
+        differ = len({input_digest(case.input) for case in cases}) > 1
+        if differ or (given and not given & prompt.inputs):
+            unused = min(given - prompt.inputs or given)
+            raise prompt.place.error(
+                f"the prompt is the same for every case. Put an input in it, such as {{{{ {unused} }}}}. {_OWN_PROMPT}"
+            )
+    return numbers
+
+
+def _question(messages: Sequence[Message]) -> int:
+    return hash(tuple((message["role"], message["content"].strip()) for message in messages))
+
+
+def _same_inputs(example: Mapping[str, Json], case: Mapping[str, Json], used: frozenset[str]) -> bool:
+    """The user turn may be alike, and the question still differ by what the system message takes from the case."""
+    names = example.keys() & case.keys() & used
+    return all(jsontext.spelling(example[name]).strip() == jsontext.spelling(case[name]).strip() for name in names)
