@@ -1,4 +1,4 @@
 pytest_plugins = ["pytester"]
 
-# The studies take long and read outside data, so they run only when they are named.
-collect_ignore = ["suites/studies"]
+# The studies take long and read outside data, so they run only when they are named. Stored files are only data.
+collect_ignore = ["suites/studies", "tests/stored"]

@@ -16,11 +16,13 @@ from workloads import WORKLOADS
 
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.generation.cache import GenerationCache
+from pytest_llmcontract.generation.generator import Generator
+from pytest_llmcontract.grading.grader import Grader
 from pytest_llmcontract.models.chat import Chat, shared_length
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
 from pytest_llmcontract.models.resolve import resolve
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
-from pytest_llmcontract.session.batch import Runner
+from pytest_llmcontract.session.batch import run_batch
 from pytest_llmcontract.suite.suite import read_suite
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.progress import Progress
@@ -70,7 +72,8 @@ def exchanges(suite_file):
 
             return SimpleNamespace(describe=dict, cache_key=cache_key)
 
-        Runner(store).run([(case, arm) for case in suite.cases for arm in suite.arms.values()], listening, "")
+        wanted = [(case, arm) for case in suite.cases for arm in suite.arms.values()]
+        run_batch(wanted, Generator(store), Grader(), listening, "")
     return found
 
 

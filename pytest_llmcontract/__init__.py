@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_llmcontract.api import Report, run
     from pytest_llmcontract.values import (
         Case,
         Constraint,
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
         Request,
         Result,
         Score,
+        UserError,
     )
 
 __all__ = [
@@ -24,9 +26,12 @@ __all__ = [
     "Invalid",
     "Mismatch",
     "Model",
+    "Report",
     "Request",
     "Result",
     "Score",
+    "UserError",
+    "run",
 ]
 
 
@@ -34,6 +39,6 @@ def __getattr__(name: str) -> object:
     # Every pytest run imports this package, so even the dataclasses wait for their first use.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from pytest_llmcontract import values
+    import importlib
 
-    return getattr(values, name)
+    return getattr(importlib.import_module(f"{__name__}.{'api' if name in ('Report', 'run') else 'values'}"), name)

@@ -183,7 +183,7 @@ class Mismatch:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One judged output. It holds all that the metrics need, so saved rows give the summary again."""
+    """One graded output. It holds all that the metrics need, so saved rows give the summary again."""
 
     case: str
     arm: str
@@ -214,6 +214,8 @@ class Result:
     tags: Tags = field(default_factory=dict)
     measures: Mapping[str, float | None] = field(default_factory=dict)
     """This output's score on each metric that another package adds."""
+    cluster: str | None = None
+    """Shared by the cases that are not independent evidence. None for a case that stands alone."""
 
     @property
     def valid(self) -> bool:

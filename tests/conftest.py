@@ -12,6 +12,7 @@ from pytest_llmcontract.support.progress import Progress
 # An in-process pytester run unloads what it imported, which native modules do not survive.
 for module in (
     "pytest_llmcontract.plugin.session",
+    "pytest_llmcontract.api",
     "scipy.optimize",
     "scipy.special",
     "python_calamine",

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import yaml
 
 from pytest_llmcontract import cli
+from pytest_llmcontract.gates.locks.registration import Registrar
 from pytest_llmcontract.suite.suite import read_suite
 
 SUITE = "s.suite.yaml"
@@ -78,9 +79,13 @@ class Run:
         assert (self.code, self.summary["verdict"]) == (0, "pass"), self.text
         return self
 
+    def assert_measured(self):
+        assert (self.code, self.summary["verdict"]) == (0, "measured"), self.text
+        return self
+
     def assert_red(self, *phrases):
         assert self.code != 0, self.text
-        assert self.summary.get("verdict") != "pass"
+        assert self.summary.get("verdict") not in ("pass", "measured")
         assert "Traceback" not in self.text and "INTERNALERROR" not in self.text and ".py:" not in self.frames, (
             self.text
         )
@@ -125,6 +130,9 @@ class Project:
 
     def load(self):
         return read_suite(self.path / SUITE)
+
+    def lock_faults(self):
+        return Registrar(self.load(), {}, self.path).check().faults
 
     def calls(self):
         log = self.path / "calls.log"

@@ -9,15 +9,15 @@ UPDATE = "--llm-update-baseline"
 
 @pytest.fixture
 def baseline(project):
-    project.suite(answers=replies(10, wrong=[9]), gates=GATES).run(UPDATE).assert_red("no baseline", "was written")
+    project.suite(answers=replies(10, wrong=[9]), gates=GATES).run(UPDATE).assert_measured()
     return project.path / "s.baseline.jsonl"
 
 
 def test_the_file_is_sorted_and_versioned(project, baseline):
     header, *rows = map(json.loads, baseline.read_text().splitlines())
-    assert header["format"] == 1
+    assert header["format"] == 2
     assert [row["case"] for row in rows] == sorted(f"c{n}" for n in range(10))
-    assert rows[0].keys() == {"case", "arm", "sample", "input", "text"}
+    assert rows[0].keys() == {"case", "arm", "sample", "input", "text", "valid"}
     before = baseline.read_bytes()
     project.run(UPDATE).assert_green()
     assert baseline.read_bytes() == before
@@ -79,7 +79,7 @@ def test_a_baseline_that_lacks_a_case_is_never_green(project, baseline, cases):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "upgrade"),
         (lambda text: text[: text.rindex('{"case"')], "damaged"),
         (lambda text: "<<<<<<< HEAD\n" + text, "s.baseline.jsonl:1: not valid JSON"),
         (lambda text: "", "format"),
@@ -120,3 +120,68 @@ def test_a_format_1_file_opens(project):
     ]
     project.write("s.baseline.jsonl", "\n".join(map(json.dumps, lines)))
     assert project.suite(numbered(2), gates=GATES).run().assert_green().gate()["gained_cases"] == ["c1"]
+
+
+def test_a_first_baseline_is_not_recorded_past_anything_red(project):
+    gates = GATES | {"floor": {"metric": "accuracy", "min": 0.95}}
+    project.suite(answers=replies(10, wrong=[9]), gates=gates).run(UPDATE).assert_red(
+        "was not written: gate[floor] is red"
+    )
+    project.suite(answers=dict.fromkeys(replies(10), "junk"), gates=GATES).run(UPDATE).assert_red("no output of arm")
+    assert not (project.path / "s.baseline.jsonl").exists()
+
+
+def test_the_run_that_records_it_verifies(project, baseline):
+    assert project.cli("verify", "llm-results") == 0
+
+
+def test_outputs_that_todays_contract_refuses_cannot_be_compared(project, baseline):
+    stricter = contract(closed(a={"type": "integer", "minimum": 0}))
+    run = project.suite(answers=replies(10), contract=stricter, gates=GATES).run()
+    assert run.assert_red("1 invalid output", "valid when recorded").gate()["verdict"] == "inconclusive"
+    assert project.cli("verify", "llm-results") == 0
+    project.suite(contract=stricter).run(UPDATE).assert_red("cannot be compared", "--llm-reason")
+    project.run(UPDATE, "--llm-reason=a stricter contract").assert_green()
+
+
+def test_an_output_that_was_invalid_all_along_is_a_plain_miss(project):
+    project.suite(answers=replies(10) | {"c1": {"a": "x"}}, gates=GATES).run(UPDATE)
+    assert project.suite(answers=replies(10, wrong=[1]), gates=GATES).run().assert_green().gate()["other"] == 0.9
+
+
+def test_a_baseline_with_no_case_in_common_is_replaced_only_with_a_reason(project, baseline):
+    cases = [each | {"input": {"q": f"new {each['id']}"}} for each in numbered(10)]
+    project.suite(cases, gates=GATES).run(UPDATE).assert_red("has nothing that", "--llm-reason")
+
+
+def test_cases_that_have_left_are_counted(project, baseline):
+    assert (
+        "3 cases of the baseline have left the suite: c7, c8, c9." in project.suite(numbered(7), gates=GATES).run().text
+    )
+
+
+def test_aligned_outputs_and_plugin_metrics_read_back_as_they_were_graded(project):
+    project.write(
+        "conftest.py", "def pytest_llmcontract_metrics(): return {'size': lambda r: len(r.text + (r.thinking or ''))}"
+    )
+    aligned = contract(closed(long_name={"type": "string"}), align={"/long_name": {"as": "integer", "key": "n"}})
+    answers = {"x": 'Hmm.</think>{"n":   1}', "y": 'Sure: {"n": 1}', "z": {"long_name": "1"}}
+    gates = {name: {"metric": name, "versus": "baseline"} for name in ("size", "recoverable_accuracy", "accuracy")}
+    model = {"name": "python:model.py:reply", "reasoning": {}}
+    cases = [case(name, {"long_name": "1"}) for name in answers]
+    project.suite(cases, answers, contract=aligned, gates=gates, model=model).run(UPDATE)
+    run = project.run()
+    again = (project.path / "llm-results" / "baseline-outputs.jsonl").read_text().splitlines()
+    assert [json.loads(line) | {"arm": "constrained"} for line in again] == run.rows
+    assert [gate["value"] for gate in run.suite["gates"].values()] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [("model.py:reply", "compared with itself"), ("dead.py:reply", "any model would beat it")]
+)
+def test_a_live_baseline_that_proves_nothing(project, model, cause):
+    project.write("dead.py", "reply = lambda request: ''")
+    assert (
+        project.suite(gates=GATES).run(f"--llm-baseline=python:{model}").assert_red(cause).gate()["verdict"]
+        == "inconclusive"
+    )

@@ -28,17 +28,17 @@ def test_only_what_changed_is_decoded(project, tiny, smol, own_home, tmp_path):
     def run(count, floor):
         return project.suite(numbered(count), gates={"g": {"metric": "accuracy", "min": floor}}, **keys).run()
 
-    assert work(run(3, 0)) == (6, 0)
+    assert work(run(3, 0.1)) == (6, 0)
     # With nothing to load, a run that loaded weights would have to convert them again.
     shutil.rmtree(model_home() / "models")
-    assert (work(run(3, 0)), work(run(3, 0.5))) == ((0, 6), (0, 6))
+    assert (work(run(3, 0.1)), work(run(3, 0.5))) == ((0, 6), (0, 6))
     assert not (model_home() / "models").exists()
-    assert work(run(4, 0)) == (2, 6)
+    assert work(run(4, 0.1)) == (2, 6)
     weights = folder / "model.safetensors"
     before = weights.stat()
     weights.write_bytes((make_checkpoint(tmp_path, "llama", smol, seed=1) / weights.name).read_bytes())
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert work(run(4, 0)) == (8, 0)
+    assert work(run(4, 0.1)) == (8, 0)
 
 
 def test_the_key_holds_all_that_can_change_an_answer(tiny, own_home):

@@ -102,7 +102,7 @@ def test_killed_at_twenty_moments_a_run_resumes(project):
     project.suite(
         numbered(200), replies(200, wrong=[7]), model={"name": "python:slow.py:reply", "revision": 1}, gates=ACCURACY
     )
-    whole = project.run("--llm-no-cache", "--llm-update-baseline", apart=True).assert_green()
+    whole = project.run("--llm-no-cache", "--llm-update-baseline", apart=True).assert_measured()
     baseline, log = project.path / "s.baseline.jsonl", project.path / "calls.log"
     recorded, chance = baseline.read_bytes(), random.Random(0)
     log.write_text("")
@@ -114,7 +114,7 @@ def test_killed_at_twenty_moments_a_run_resumes(project):
         run.kill()
         run.wait()
         assert baseline.read_bytes() == recorded
-    resumed = project.run(apart=True).assert_green()
+    resumed = project.run(apart=True).assert_measured()
     assert (resumed.rows, resumed.suite["gates"]) == (whole.rows, whole.suite["gates"])
     assert 200 <= len(project.calls()) <= 200 + 20
 
@@ -160,5 +160,5 @@ def test_with_no_network_a_cached_model_runs_and_another_is_an_error(project, sm
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
         project.suite(numbered(1), model=SMOL, decoding={"max_tokens": 8}, gates=ACCURACY).run(
             apart=True
-        ).assert_green()
+        ).assert_measured()
         project.run("--llm-model=nobody/nothing", apart=True).assert_red('model "nobody/nothing" not found')

@@ -236,7 +236,7 @@ def test_fixtures_wrap_items_and_a_conftest_can_replace_the_decoders(project):
             return lambda model: Fixed()
     """,
     )
-    run = project.suite(numbered(2), model="not/used", gates={"g": {"metric": "accuracy"}}).run().assert_green()
+    run = project.suite(numbered(2), model="not/used", gates={"g": {"metric": "accuracy"}}).run().assert_measured()
     assert run.outcomes == ["correct", "wrong"]
 
 

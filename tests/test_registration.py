@@ -5,8 +5,6 @@ import pytest
 import yaml
 from projects import SUITE, case, closed, contract, numbered
 
-from pytest_llmcontract.gates.lock import check_registration
-
 SCORER = "from helper import close\n\ndef score(output, case):\n    return close(output['a'], case.expect['a'])\n"
 EXAM = {
     "contract": contract(
@@ -33,7 +31,7 @@ def faults_after(project, edit):
     suite = copy.deepcopy(EXAM) | {"lock": "s.lock.json"}
     edit(suite, project)
     project.write(SUITE, suite)
-    return "; ".join(check_registration(project.load()).faults)
+    return "; ".join(project.lock_faults())
 
 
 def test_a_registered_suite_passes(registered):
@@ -98,7 +96,7 @@ def test_layout_and_line_ends_change_nothing(registered):
     text = yaml.safe_dump(suite, default_flow_style=True, sort_keys=True, width=30).replace("0.8", "0.80")
     registered.write(SUITE, text.replace("\n", "\r\n").encode("utf-8-sig"))
     registered.write("s.lock.json", (registered.path / "s.lock.json").read_bytes().replace(b"\n", b"\r\n"))
-    assert not check_registration(registered.load()).faults
+    assert not registered.lock_faults()
 
 
 def test_taking_out_the_lock_key_does_not_unregister(registered):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_llmcontract.gates.lock import check_registration
+from pytest_llmcontract.gates.locks.registration import Registrar
 from pytest_llmcontract.gates.rules import check_gates
 from pytest_llmcontract.suite.suite import read_suite
 from pytest_llmcontract.values import UserError
@@ -19,7 +19,7 @@ def test_each_suite_loads_and_is_the_registered_one(request, path):
         request.getfixturevalue("data")
     suite = read_suite(path)
     check_gates(suite)
-    assert check_registration(suite).faults == []
+    assert Registrar(suite, {}, SUITES.parent).check().faults == []
 
 
 @pytest.mark.parametrize("name", NEED_DATA)

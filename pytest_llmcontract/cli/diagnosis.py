@@ -12,6 +12,7 @@ from pytest_llmcontract.decoding.engines import ENGINES
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.loading.documents import read_document
 from pytest_llmcontract.models.file_hashes import model_home
+from pytest_llmcontract.plugin.project import project_of
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.text import clip, plural
 from pytest_llmcontract.values import Model
@@ -34,7 +35,8 @@ def diagnose(contract_path: Path | None) -> Iterator[str]:
     for engine in ENGINES:
         yield f"{engine:<14}{machine.package_version(engine) or 'not installed'}"
     if contract_path:
-        yield from _contract(contract_path.absolute())
+        with project_of(contract_path):
+            yield from _contract(contract_path.absolute())
 
 
 def _contract(path: Path) -> Iterator[str]:

@@ -3,31 +3,32 @@
 import shlex
 from pathlib import Path
 
-from pytest_llmcontract.gates import lock
-from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.gates.locks.lock_file import lock_path, write_lock
+from pytest_llmcontract.gates.locks.registration import Registrar
 from pytest_llmcontract.gates.rules import check_gates
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.documents import Node, parse_yaml, read_document
 from pytest_llmcontract.loading.editing import with_case
+from pytest_llmcontract.plugin.project import project_of
 from pytest_llmcontract.session.expectations import case_faults
 from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.suite.suite import Suite, suite_from
 from pytest_llmcontract.support.files import write_text
-from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Json, Model, Place, UserError
 
 
 def _suite(node: Node) -> Suite:
     """A suite may leave its model to --llm-model, and these commands need none."""
-    return suite_from(node, Overrides(None if node["model"].value else Model("(given at run time)")))
+    return suite_from(node, Overrides(None if node["model"].value else Model("(given at run time)", backend="unknown")))
 
 
 def register_suite(path: Path, reason: str | None) -> str:
-    suite = _suite(read_document(path.absolute()))
-    # Plugins' metrics are known only to pytest, so only what looks like a slip is refused here.
-    named = {gate.metric for gate in suite.gates.values()} - METRICS.keys()
-    check_gates(suite, {name for name in named if "Did you mean" not in unknown("metric", name, METRICS)})
-    return lock.register(suite, reason)
+    path = path.absolute()
+    document = read_document(path)
+    with project_of(path) as project:
+        suite, metrics = _suite(document), project.extensions.metrics(path)
+        check_gates(suite, metrics)
+        return Registrar(suite, metrics, project.options.root).register(reason)
 
 
 def add_case(path: Path, values: str, expect: str, identifier: str | None, known_failure: str | None) -> str:
@@ -38,16 +39,20 @@ def add_case(path: Path, values: str, expect: str, identifier: str | None, known
     if not read_document(path)["cases"].value:
         raise UserError(f"{path}: the suite has no cases to add to")
     text = with_case(path, case)
-    try:
-        suite = _suite(parse_yaml(text.removeprefix("\ufeff"), path))
-        added = suite.cases[-1]
-        if added.role == "counted":
-            raise UserError("--known-failure takes the reason")
-        for fault in case_faults(suite.tested.contract, added):
-            raise UserError(fault)
-    except UserError as error:
-        raise UserError(f"the case was not added: {error}") from None
+    with project_of(path) as project:
+        try:
+            suite = _suite(parse_yaml(text.removeprefix("\ufeff"), path))
+            added = suite.cases[-1]
+            if added.role == "counted":
+                raise UserError("--known-failure takes the reason")
+            for fault in case_faults(suite.tested.contract, added):
+                raise UserError(fault)
+            lock = Registrar(suite, {}, project.options.root).with_case(added)
+        except UserError as error:
+            raise UserError(f"the case was not added: {error}") from None
     write_text(path, text)
+    if lock:
+        write_lock(lock_path(suite), lock)
     item = shlex.quote(f"{Place(path)}::case[{added.id}-{suite.tested.name}]")
     return f'added case "{added.id}" at {added.place}\nrun it: pytest --llm-contract {item}'
 

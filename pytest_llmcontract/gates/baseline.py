@@ -1,29 +1,51 @@
-"""A recorded run to compare with. It keeps outputs, not scores, and is scored again by today's exam."""
+"""A recorded run to compare with. It keeps outputs, not scores, and is graded again by today's exam."""
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_llmcontract.gates.metrics import METRICS, case_scores
-from pytest_llmcontract.grading.grade import grade
+from pytest_llmcontract.gates.baseline_file import FORMAT, BaselineFile, Header, Row, read_file, write_file
+from pytest_llmcontract.gates.estimates import case_scores
+from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.grading.grader import Answer, Grader
 from pytest_llmcontract.loading.documents import Node
-from pytest_llmcontract.loading.entries import read_entries
-from pytest_llmcontract.suite.arm import BASELINE, Arm
+from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import input_digest
 from pytest_llmcontract.suite.suite import Suite
-from pytest_llmcontract.support.files import check_format, write_text
-from pytest_llmcontract.values import Generation, Json, Place, Result
+from pytest_llmcontract.values import Generation, Json, Outcome, Place, Result, UserError
 
-FORMAT = 1
+Sample = tuple[str, int]
+"""A case's ID, and a sample's number."""
 
 
 @dataclass(frozen=True)
 class Baseline:
+    exists: bool = False
     results: Sequence[Result] = ()
+    """A case whose input has changed since is left out."""
     conditions: Mapping[str, Json] = field(default_factory=dict)
-    reason: str | None = None
+    outdated: frozenset[Sample] = frozenset()
+    """Valid when they were recorded, and invalid today."""
+    doubtful: frozenset[Sample] = frozenset()
+    """Invalid today, in a file that does not say what they were."""
+    departed: Sequence[str] = ()
+    """Its cases that are no longer in the suite."""
+
+    def at_best(self, today: Sequence[Result]) -> list[Result]:
+        """With each doubtful output taken as right, unless today's model wrote the same."""
+        texts = {(result.case, result.sample): result.text for result in today}
+        return [
+            _as_right(result)
+            if (key := (result.case, result.sample)) in self.doubtful and texts.get(key) != result.text
+            else result
+            for result in self.results
+        ]
+
+
+def _as_right(result: Result) -> Result:
+    outcome: Outcome = "correct" if result.graded else "ungraded"
+    return dataclasses.replace(result, outcome=outcome, recoverable=True, abstained=bool(result.should_abstain))
 
 
 def baseline_path(suite: Suite) -> Path:
@@ -35,81 +57,78 @@ def recorded_arms(suite: Suite) -> list[Arm]:
     return [arm for arm in suite.arms.values() if arm is suite.tested or arm.name in compared]
 
 
-def read_baseline(suite: Suite, arm: Arm) -> Baseline:
-    """Empty if there is none. A case whose input has changed since is left out."""
+def read_baseline(suite: Suite, arm: Arm, grader: Grader) -> Baseline:
     path = baseline_path(suite)
     if not path.exists():
         return Baseline()
-    header, *rows = [*read_entries(path)] or [Node({}, Place(path, 1))]
-    check_format(header["format"].value, FORMAT, path)
-    if header["outputs"].value != len(rows) or not isinstance(header["arms"].value, dict):
-        raise header.error(
-            f"the baseline is damaged: it should hold {header['outputs'].value} outputs, and has {len(rows)}"
-        )
+    stored = read_file(path)
+    header = stored.header
     # The arm under test is compared with the one that was under test, whatever each is called.
-    name = (
-        arm.name
-        if arm.name in header["arms"].value or arm is not suite.tested
-        else next(iter(header["arms"].value), "")
+    name = arm.name if arm.name in header.arms or arm is not suite.tested else next(iter(header.arms), "")
+    own = [row for row in stored.rows if row.arm == name]
+    rows = [row for row in own if row.case in suite.by_id and row.input == input_digest(suite.by_id[row.case].input)]
+    contract = dataclasses.replace(arm.contract, align=Node(header.align.get(name), Place(path, 1)))
+    answers = [
+        Answer(contract, suite.by_id[row.case], baseline_arm(arm.name), row.sample, _generation(row), row.attempts)
+        for row in rows
+    ]
+    # A plugin's metric may read the model's own text, which a rewritten arm has lost.
+    grader = dataclasses.replace(grader, metrics={}) if name in header.rewritten else grader
+    try:
+        results = list(map(_with_refusal, grader.grade(answers), rows))
+    except UserError as error:
+        raise UserError(f"the baseline's alignment does not fit today's contract: {error}") from None
+    invalid = [(row, result) for row, result in zip(rows, results, strict=True) if not result.valid]
+    return Baseline(
+        True,
+        results,
+        header.arms.get(name, {}),
+        frozenset((row.case, row.sample) for row, result in invalid if row.valid and result.outcome != "error"),
+        frozenset((row.case, row.sample) for row, r in invalid if row.valid is None and r.outcome == "invalid"),
+        list(dict.fromkeys(row.case for row in own if row.case not in suite.by_id)),
     )
-    contract = dataclasses.replace(arm.contract, align=Node(None, header.place))
-    results: dict[tuple[str, int], Result] = {}
-    for row in rows:
-        kinds = {"case": str, "arm": str, "sample": int, "input": str, "text": str}
-        if not all(isinstance(row[key].value, kind) for key, kind in kinds.items()):
-            raise row.error(f"the baseline is damaged: a row needs {', '.join(kinds)}")
-        kept, case = row.value, suite.by_id.get(row.value["case"])
-        if kept["arm"] != name or case is None or kept["input"] != input_digest(case.input):
-            continue
-        generation = Generation(kept["text"], kept.get("truncated", False), tokens=kept.get("tokens"))
-        result = grade(contract, case, generation, f"{arm.name}@{BASELINE}", kept["sample"])
-        result = dataclasses.replace(result, attempts=kept.get("attempts", 1))
-        if "refused" in kept:
-            result = dataclasses.replace(result, outcome="invalid", reason=kept["refused"], abstained=False, label=None)
-        if results.setdefault((case.id, result.sample), result) is not result:
-            raise row.error(f'the baseline is damaged: case "{case.id}" is here twice')
-    return Baseline(list(results.values()), header["arms"].value.get(name, {}), header["reason"].value)
+
+
+def _generation(row: Row) -> Generation:
+    return Generation(row.text, row.truncated, tokens=row.tokens, thinking=row.thinking)
+
+
+def _with_refusal(result: Result, row: Row) -> Result:
+    if row.refused is None:
+        return result
+    return dataclasses.replace(result, outcome="invalid", reason=row.refused, abstained=False, label=None)
 
 
 def write_baseline(
-    suite: Suite, results: Sequence[Result], conditions: Mapping[str, Mapping[str, Json]], reason: str | None
+    suite: Suite, results: Sequence[Result], conditions: Mapping[str, dict[str, Json]], reason: str | None
 ) -> None:
-    arms = [arm.name for arm in recorded_arms(suite)]
+    arms = {arm.name: arm for arm in recorded_arms(suite)}
     kept = sorted(
-        (r for r in results if r.arm in arms and r.outcome != "error"),
-        key=lambda r: (r.case, r.arm, r.sample),
+        (r for r in results if r.arm in arms and r.outcome != "error"), key=lambda r: (r.case, r.arm, r.sample)
     )
-    header = {
-        "format": FORMAT,
-        "outputs": len(kept),
-        "reason": reason,
-        "arms": {arm: conditions[arm] for arm in arms},
-    }
-    lines = [header, *(_row(suite, result) for result in kept)]
-    write_text(baseline_path(suite), "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
+    header = Header(
+        format=FORMAT,
+        outputs=len(kept),
+        reason=reason,
+        arms={name: conditions[name] for name in arms},
+        align={name: arm.contract.align.value for name, arm in arms.items() if arm.contract.align.value},
+    )
+    write_file(baseline_path(suite), BaselineFile(header, [_row(suite, result) for result in kept]))
 
 
-def _row(suite: Suite, result: Result) -> Json:
-    """The text is in the caller's form, so that it still reads after `align` has changed."""
-    case = suite.by_id[result.case]
-    form = suite.arms[result.arm].contract.form(case.input, case.place)
-    row: Json = {
-        "case": case.id,
-        "arm": result.arm,
-        "sample": result.sample,
-        "input": input_digest(case.input),
-    }
-    row["text"] = result.text
-    if form.alignment and (result.valid or result.value is not None):
-        row["text"] = form.output.write(result.value, {}, "spaced")
-    elif form.alignment and result.outcome == "invalid":
-        row["refused"] = result.reason
-    extras = {
-        "truncated": result.outcome == "truncated",
-        "tokens": result.tokens,
-        "attempts": result.attempts > 1 and result.attempts,
-    }
-    return row | {key: value for key, value in extras.items() if value}
+def _row(suite: Suite, result: Result) -> Row:
+    return Row.model_construct(
+        case=result.case,
+        arm=result.arm,
+        sample=result.sample,
+        input=input_digest(suite.by_id[result.case].input),
+        text=result.text,
+        valid=result.valid,
+        truncated=result.outcome == "truncated",
+        tokens=result.tokens,
+        attempts=result.attempts,
+        thinking=result.thinking,
+    )
 
 
 def accuracy_fell(now: Sequence[Result], before: Sequence[Result]) -> bool:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 
-from pytest_llmcontract.gates.metrics import Estimate
+from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.loading.config import GateConfig
 
 SIGNS = {"min": ">=", "above": ">", "max": "<=", "below": "<"}

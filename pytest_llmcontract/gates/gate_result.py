@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
-from pytest_llmcontract.gates import bounds, intervals, metrics, power
-from pytest_llmcontract.gates.metrics import Estimate, Metric
+from pytest_llmcontract.gates import bounds, estimates, intervals, metrics, power
+from pytest_llmcontract.gates.estimates import Estimate
+from pytest_llmcontract.gates.metrics import Exact, Metric
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tables import fold
 from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural, some
-from pytest_llmcontract.values import Result, Tags
+from pytest_llmcontract.values import Case, Result, Tags
 
 _RECORD = "Record one with --llm-update-baseline."
 _SEVERITY = {"fail": 0, "inconclusive": 1, "pass": 2, "measured": 3}
@@ -38,6 +40,11 @@ class GateResult:
     detectable_drop: float | None = None
     lacks_baseline: bool = False
     """Whether a missing or partial baseline is the only thing against it."""
+    clusters: int | None = None
+    outputs: int | None = None
+    """As in an Estimate."""
+    obstacle: str | None = None
+    """What kept the gate from being decided, if the results themselves do not show it."""
     slice: str | None = None
     """With `each`, the figures above are the worst slice's."""
     slices: Mapping[str, "GateResult"] = field(default_factory=dict)
@@ -53,6 +60,10 @@ def selects(gate: GateConfig, tags: Tags) -> bool:
     )
 
 
+def counted_cases(suite: Suite, gate: GateConfig) -> list[Case]:
+    return [c for c in suite.cases if c.role == "counted" and (not gate.where or selects(gate, tag_values(c.tags)))]
+
+
 def counted(gate: GateConfig, results: Sequence[Result], slice_name: str | None = None) -> list[Result]:
     chosen = [result for result in results if result.role == "counted" and selects(gate, result.tags)]
     return chosen if slice_name is None else _by_slice(gate, chosen).get(slice_name, [])
@@ -62,9 +73,13 @@ def metric_of(gate: GateConfig) -> Metric:
     return metrics.metric_named(gate.metric, gate.at or "" if gate.metric == "macro_f1" else gate.at, gate.label)
 
 
-def decide(gate: GateConfig, results: Sequence[Result], others: Sequence[Result] = ()) -> GateResult:
+def decide(
+    gate: GateConfig, results: Sequence[Result], others: Sequence[Result] = (), obstacle: str | None = None
+) -> GateResult:
     """`others` are the results of the arm or the baseline that `versus` names."""
     own, other = counted(gate, results), counted(gate, others)
+    if obstacle and not any(result.outcome == "error" for result in own + other):
+        return GateResult("inconclusive", reason=obstacle, obstacle=obstacle)
     if not (gate.each and (mine := _by_slice(gate, own))):
         return _decide(gate, own, other)
     theirs = _by_slice(gate, other)
@@ -76,6 +91,12 @@ def decide(gate: GateConfig, results: Sequence[Result], others: Sequence[Result]
 
     worst = min(slices, key=rank)
     return dataclasses.replace(slices[worst], slice=worst, slices=slices)
+
+
+def awaiting_baseline(result: GateResult) -> GateResult:
+    """In the run that records the first baseline, a gate is not red for lacking one."""
+    reason = "there is no baseline yet, and this run records one"
+    return GateResult("measured", reason=reason, lacks_baseline=True) if result.lacks_baseline else result
 
 
 def _by_slice(gate: GateConfig, results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -99,7 +120,7 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
         )
     metric = metric_of(gate)
     if gate.versus is None:
-        return _against_bounds(gate, metrics.estimate(metric, results, gate.at))
+        return _against_bounds(gate, estimates.estimate(metric, results, gate.at))
     if not others:
         cause = f"there is no baseline for these cases. {_RECORD}"
         return GateResult("inconclusive", reason=cause, lacks_baseline=True)
@@ -112,29 +133,38 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
 
 
 def _compare(gate: GateConfig, metric: Metric, results: list[Result], others: list[Result]) -> GateResult:
-    own, other = (metrics.estimate(metric, side, gate.at) for side in (results, others))
+    own, other = (estimates.estimate(metric, side, gate.at) for side in (results, others))
     if own is None or other is None:
         return _against_bounds(gate, None, "" if own is None else f" in {gate.versus}")
     if metric.kind not in ("rate", "regressions") or not metric.fixed_denominator:
         verdict = _against_bounds(gate, Estimate(own.value - other.value, own.n))
         return dataclasses.replace(verdict, own=float(own.value), other=float(other.value))
-    mine, theirs = (metrics.case_scores(side, metric.scorer) for side in (results, others))
+    mine, theirs = (estimates.case_scores(side, metric.scorer) for side in (results, others))
     changes = {case: score - theirs[case] for case, score in mine.items()}
     gained = [case for case, change in changes.items() if change > 0]
     lost = [case for case, change in changes.items() if change < 0]
-    gain, loss = sum(changes[case] for case in gained), -sum(changes[case] for case in lost)
+    by_cluster: dict[str, Exact] = {}
+    for case, cluster in {result.case: result.cluster or result.case for result in results}.items():
+        by_cluster[cluster] = by_cluster.get(cluster, 0) + changes.get(case, 0)
+    gain, loss = (Fraction(sum(max(sign * net, 0) for net in by_cluster.values())) / own.n for sign in (1, -1))
+    counted = estimates.tally(results, metric.scorer)
     is_count = metric.kind == "regressions"
-    level = gate.confidence or intervals.DEFAULT_LEVEL
+    # p and the interval weigh the same gains and losses as the value does, so they cannot point the other way.
+    evidence = float(gain * Fraction(counted.effective_n)), float(loss * Fraction(counted.effective_n))
     return dataclasses.replace(
-        _against_bounds(gate, Estimate(Fraction(len(lost)), own.n) if is_count else metrics.paired(gain, loss, own.n)),
+        _against_bounds(
+            gate, Estimate(Fraction(len(lost)), own.n) if is_count else estimates.paired(gain, loss, counted)
+        ),
         own=float(own.value),
         other=float(other.value),
         gained=len(gained),
         lost=len(lost),
         gained_cases=gained,
         lost_cases=lost,
-        p=intervals.mcnemar(len(gained), len(lost)),
-        detectable_drop=power.detectable_drop(float(gain), float(loss), own.n, level),
+        p=intervals.mcnemar(*evidence),
+        detectable_drop=power.detectable_drop(
+            *evidence, counted.effective_n, gate.confidence or intervals.DEFAULT_LEVEL
+        ),
     )
 
 
@@ -154,7 +184,9 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
         cause = f"no case grades {gate.at}" if gate.at else _EMPTY.get(gate.metric, "no graded case")
         return GateResult("inconclusive", reason=f"nothing to count{where}: {cause}")
     low, high = estimate.interval(gate.confidence or intervals.DEFAULT_LEVEL) or (None, None)
-    figures = GateResult("measured", float(estimate.value), estimate.n, low, high)
+    figures = GateResult(
+        "measured", float(estimate.value), estimate.n, low, high, clusters=estimate.clusters, outputs=estimate.outputs
+    )
     if not bounds.bounds(gate):
         return figures
     if not bounds.within(gate, estimate.value, estimate.value):
@@ -162,7 +194,8 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
     if bounds.holds(gate, estimate):
         return dataclasses.replace(figures, verdict="pass")
     needed = power.cases_needed(gate, estimate)
-    cure = f"About {plural(needed, 'case')} would settle it" if needed else "No number of cases would settle it"
+    alike = ", in clusters of these sizes," * bool(estimate.clusters)
+    cure = f"About {plural(needed, 'case')}{alike} would settle it" if needed else "No number of cases would settle it"
     corrected = estimate.cautious_at and estimate.cautious_at(gate.confidence or intervals.DEFAULT_LEVEL, 1)
     which = f", which is [{corrected[0]:.3f}, {corrected[1]:.3f}] with a continuity correction," if corrected else ""
     cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."

@@ -26,9 +26,18 @@ def wilson(count: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:
 
 
 def newcombe(
-    count: float, n: float, other_count: float, other_n: float, level: float = DEFAULT_LEVEL, correction: float = 0
+    count: float,
+    n: float,
+    other_count: float,
+    other_n: float,
+    level: float = DEFAULT_LEVEL,
+    correction: float = 0,
+    correlation: float = 0,
 ) -> Interval:
-    """For the first rate less the other, on separate cases. A `correction` of 0.5 is the one for continuity."""
+    """For the first rate less the other. A `correction` of 0.5 is the one for continuity."""
+
+    def combined(one: float, other: float) -> float:
+        return math.sqrt(one * one + other * other - 2 * correlation * one * other)
 
     def reach(hits: float, size: float) -> Interval:
         rate = hits / size
@@ -36,7 +45,7 @@ def newcombe(
 
     (down, up), (other_down, other_up) = reach(count, n), reach(other_count, other_n)
     difference = count / n - other_count / other_n
-    return difference - math.hypot(down, other_up), difference + math.hypot(up, other_down)
+    return difference - combined(down, other_up), difference + combined(up, other_down)
 
 
 def tango(gained: float, lost: float, n: float, level: float = DEFAULT_LEVEL) -> Interval:
@@ -59,8 +68,8 @@ def _tango_low(gained: float, lost: float, n: float, z: float) -> float:
     return -1.0 if start <= -1 else float(brentq(excess, -1, start, xtol=1e-12))
 
 
-def mcnemar(gained: int, lost: int) -> float:
-    """The exact two-sided p."""
-    from scipy.special import bdtr
+def mcnemar(gained: float, lost: float) -> float:
+    """The exact two-sided p. The beta function carries the binomial tail over to fractions of cases."""
+    from scipy.special import betainc
 
-    return min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
+    return min(1.0, 2 * float(betainc(max(gained, lost), min(gained, lost) + 1, 0.5))) if gained + lost else 1.0

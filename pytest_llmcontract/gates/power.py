@@ -4,7 +4,7 @@ import bisect
 
 from pytest_llmcontract.gates import intervals
 from pytest_llmcontract.gates.bounds import holds
-from pytest_llmcontract.gates.metrics import Estimate
+from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.loading.config import GateConfig
 
 MOST_CASES = 1_000_000
@@ -17,7 +17,7 @@ def cases_needed(gate: GateConfig, estimate: Estimate) -> int | None:
     return sizes[index] if index < len(sizes) else None
 
 
-def detectable_drop(gained: float, lost: float, n: int, level: float) -> float | None:
+def detectable_drop(gained: float, lost: float, n: float, level: float) -> float | None:
     """The smallest drop whose interval would lie below zero, with as many cases flipping both ways as now."""
     both_ways = min(gained, lost)
     drops = range(int(n - 2 * both_ways) + 1)

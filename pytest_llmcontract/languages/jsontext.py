@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 
 from pytest_llmcontract.support.text import clip
@@ -111,6 +112,15 @@ def same(one: Json, other: Json) -> bool:
     if is_number(one) and is_number(other):
         return exact(one) == exact(other)
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def strings_in(value: Json) -> Iterator[str]:
+    """Each key and each string, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from strings_in(item)
 
 
 def from_python(value: object) -> Json:

@@ -1,5 +1,6 @@
 """The pytest entry point. Without --llm-contract it adds options and markers, and imports nothing more."""
 
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
 
 SWITCHES = {
     "contract": "collect *.suite.yaml files and run them",
+    "require-lock": "fail each suite that has no lock",
     "update-baseline": "record this run beside each suite, as NAME.baseline.jsonl",
     "no-cache": "decode everything anew, and keep nothing",
     "trace": "keep the top candidates before and after the mask, for each token",
@@ -23,6 +25,9 @@ VALUES = {
     "cache": ("DIR", "where generations are kept (default: .llm-cache)"),
     "batch": ("N", "how many sequences are in flight"),
 }
+
+EXIT_CODE = pytest.StashKey[int]()
+"""What the verdict asks for. Until there is one, the run is incomplete."""
 
 
 def key(name: str) -> str:
@@ -45,23 +50,43 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hooks)
 
 
+def _is_on(config: pytest.Config, options: object) -> bool:
+    return bool(getattr(options, "llm_contract", False) or config.getini("llm_contract"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # This early, so that even a conftest.py that fails to import leaves no old `pass` behind.
-    options = early_config.known_args_namespace
-    if options.llm_contract or early_config.getini("llm_contract"):
-        from pytest_llmcontract.plugin.settings import clear_results
+    if _is_on(early_config, early_config.known_args_namespace):
+        from pytest_llmcontract.plugin.options import clear_results
+        from pytest_llmcontract.support import file_access
 
-        clear_results(early_config, options)
+        clear_results(early_config, early_config.known_args_namespace)
+        file_access.start()
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "llm_contract: an item of a suite, run with --llm-contract")
     config.addinivalue_line("markers", "llm_suite(file, arm=None): run the test once for each llm_result of a suite")
-    if config.option.llm_contract or config.getini("llm_contract"):
+    if _is_on(config, config.option):
         from pytest_llmcontract.plugin.session import register
 
         register(config)
+    elif given := [name for name in [*SWITCHES, *VALUES] if getattr(config.option, key(name)) not in (None, False)]:
+        from pytest_llmcontract.plugin.options import refuse_idle_options
+
+        refuse_idle_options(config, given)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
+    # Outermost, since pytest.exit(0) can end a run before it has a session.
+    status = yield
+    if status or not _is_on(config, config.option) or hasattr(config, "workerinput"):
+        return status
+    from pytest_llmcontract.plugin.options import only_looking
+
+    return status if only_looking(config.option) else config.stash.get(EXIT_CODE, pytest.ExitCode.TESTS_FAILED)
 
 
 @pytest.fixture
@@ -71,5 +96,5 @@ def llm_result(request: pytest.FixtureRequest) -> "Result":
         pytest.fail('llm_result needs the marker @pytest.mark.llm_suite("FILE")', pytrace=False)
     if not hasattr(request, "param"):
         pytest.skip("needs --llm-contract")
-    result: Result = request.param.result(request.getfixturevalue("llm_decoders"))
+    result: Result = request.param.result(request.node.nodeid, request.getfixturevalue("llm_decoders"))
     return result

@@ -2,55 +2,55 @@
 
 import os
 import tempfile
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_llmcontract.decoding.decoders import Decoders
-from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.decoding.hardware import cuda_devices
-from pytest_llmcontract.gates.metrics import METRICS
-from pytest_llmcontract.gates.rules import check_gates
-from pytest_llmcontract.generation.cache import GenerationCache
+from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.plugin import fixtures, items
 from pytest_llmcontract.plugin.collector import SuiteFile
-from pytest_llmcontract.plugin.reporter import RUN, Reporter
-from pytest_llmcontract.plugin.settings import read_settings
-from pytest_llmcontract.session.batch import Measure, Runner
+from pytest_llmcontract.plugin.options import as_usage_error, extensions_of, options_of
+from pytest_llmcontract.plugin.reporter import SUITES, Reporter
+from pytest_llmcontract.plugin.selection import Selection
+from pytest_llmcontract.session.run import Run
+from pytest_llmcontract.session.settings import read_settings
 from pytest_llmcontract.session.shared_state import SharedRunState
-from pytest_llmcontract.session.suite_run import CaseArm, Services, SuiteRun
-from pytest_llmcontract.suite.suite import SUFFIXES, read_suite
+from pytest_llmcontract.session.suite_run import CASES_PER_BATCH
+from pytest_llmcontract.suite.suite import SUFFIXES
+from pytest_llmcontract.support import file_access
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import printable, unknown
 from pytest_llmcontract.values import UserError
 
-_CASES_PER_CHUNK = 512
-_CASES_PER_CHUNK_WITH_MAXFAIL = 16
-_LEDGER = "llmcontract_ledger"
+_CASES_PER_BATCH_WITH_MAXFAIL = 16
+_SHARED_FOLDER = "llmcontract_folder"
 
 
 def register(config: pytest.Config) -> None:
+    file_access.start()
     session = Session(config)
     config.pluginmanager.register(session, "llmcontract-session")
-    config.stash[fixtures.MAKE_DECODERS] = session.make_decoders
+    config.stash[fixtures.MAKE_DECODERS] = lambda: session.run.make_decoders(session.process)
     config.pluginmanager.register(fixtures, "llmcontract-fixtures")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(
-            Reporter(config, lambda: session.services, session.open_suite), "llmcontract-reporter"
-        )
+    if session.process is None:
+        config.pluginmanager.register(Reporter(config, lambda: session.run), "llmcontract-reporter")
 
 
 class Session:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._settings = read_settings(config)
+        with as_usage_error():
+            self._settings = read_settings(options_of(config, config.option))
         self._worker: dict[str, Any] = getattr(config, "workerinput", {})
-        self._suite_runs: dict[Path, SuiteRun] = {}
-        self._measures: dict[str, Measure] = {}
+        self.process = int(self._worker["workerid"].removeprefix("gw")) if self._worker else None
+        self._selection = Selection(config)
+        self._suites: dict[Path, bool] = {}
+        """Whether pytest came to each one's own file."""
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         # pytest does not capture at this moment, so this copy leads to the real terminal.
@@ -60,50 +60,31 @@ class Session:
     def _shared_folder(self) -> Path | None:
         if self._config.pluginmanager.hasplugin("dsession"):
             return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="llmcontract-")))
-        return Path(self._worker[_LEDGER]) if self._worker else None
+        return Path(self._worker[_SHARED_FOLDER]) if self._worker else None
 
     @cached_property
-    def services(self) -> Services:
-        settings, ledger = self._settings, SharedRunState(self._shared_folder)
-        store = self._cleanup.enter_context(closing(GenerationCache(settings.cache)))
-        runner = Runner(store, self._progress, settings.trace, self._measures, ledger.lock)
-        checker = self._cleanup.enter_context(closing(GrammarChecker()))
-        return Services(settings, ledger, runner, checker, self._config.rootpath, self._config.invocation_params.dir)
-
-    def open_suite(self, path: Path) -> SuiteRun:
-        if path not in self._suite_runs:
-            for metrics in self._config.hook.pytest_llmcontract_metrics():
-                for name in metrics.keys() & METRICS.keys():
-                    raise UserError(f'a plugin adds the metric "{name}", which is built in')
-                self._measures.update(metrics)
-            suite = read_suite(path, self._settings.overrides)
-            # The controller of an xdist run collects nothing, so it has not seen every conftest.py.
-            if not self._config.pluginmanager.hasplugin("dsession"):
-                check_gates(suite, self._measures)
-            self._suite_runs[path] = SuiteRun(suite, self.services)
-        return self._suite_runs[path]
-
-    def make_decoders(self) -> Decoders:
-        process = int(self._worker["workerid"].removeprefix("gw")) if self._worker else None
-        outside = self._config.hook.pytest_llmcontract_decoder
-        return Decoders(self._settings.batch, self._progress, process, lambda model: outside(model=model))
+    def run(self) -> Run:
+        run = Run(self._settings, extensions_of(self._config), self._progress, SharedRunState(self._shared_folder))
+        return self._cleanup.enter_context(closing(run))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_LEDGER] = str(self._shared_folder)
+        node.workerinput[_SHARED_FOLDER] = str(self._shared_folder)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
         if file_path.name.endswith(SUFFIXES):
-            return SuiteFile.from_parent(parent, path=file_path, open_suite=self.open_suite)
+            return SuiteFile.from_parent(parent, path=file_path, open_suite=self.run.open_suite)
         return None
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         # Noted before it is read, since --lf may skip the file, and the verdict must not forget it.
         if isinstance(collector, SuiteFile):
             self._note_suite(collector.path)
+            self._suites[collector.path] = True
 
     def _note_suite(self, path: Path) -> None:
-        self.services.ledger.once(RUN, "suite", str(path), lambda: path)
+        self._suites.setdefault(path, False)
+        self.run.state.once(SUITES, None, lambda: path, str(path))
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         marker = metafunc.definition.get_closest_marker("llm_suite")
@@ -116,50 +97,46 @@ class Session:
                 (folder / marker.args[0]).resolve()
                 for folder in (metafunc.definition.path.parent, self._config.rootpath)
             ]
-            suite_run = self.open_suite(next(filter(Path.exists, places), places[0]))
+            suite_run = self.run.open_suite(next(filter(Path.exists, places), places[0]))
             suite = suite_run.suite
             if (arm := marker.kwargs.get("arm") or suite.tested.name) not in suite.arms:
                 raise UserError("llm_suite: " + unknown("arm", arm, suite.arms))
         self._note_suite(suite.path)
         samples = range(suite.arms[arm].decoding.samples)
-        picks = [items.ResultParam(suite_run, case, arm, sample) for case in suite.cases for sample in samples]
-        names = [f"{pick.case.id}-{arm}" + (f"-{pick.sample}" if len(samples) > 1 else "") for pick in picks]
+        params = [items.ResultParam(suite_run, case, arm, sample) for case in suite.cases for sample in samples]
+        names = [f"{param.case.id}-{arm}" + (f"-{param.sample}" if len(samples) > 1 else "") for param in params]
         marked = [
-            pytest.param(pick, id=name, marks=pytest.mark.llm_contract) for pick, name in zip(picks, names, strict=True)
+            pytest.param(param, id=name, marks=pytest.mark.llm_contract)
+            for param, name in zip(params, names, strict=True)
         ]
         metafunc.parametrize("llm_result", marked, indirect=True)
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._selection.deselect(items)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        wanted: dict[SuiteRun, set[CaseArm]] = {}
-        for item in session.items:
-            if isinstance(item, items.SuiteItem):
-                wanted.setdefault(item.suite_run, set()).update(item.outputs())
-            elif pick := _pick_of(item):
-                wanted.setdefault(pick.suite_run, set()).add((pick.case.id, pick.arm))
-            if isinstance(item, items.GateItem):
-                item.suite_run.selected_gates.append(item.gate)
-        gpus = min(cuda_devices(), self._worker["workercount"]) if self._worker else 1
-        for suite_run, outputs in wanted.items():
-            size = _CASES_PER_CHUNK_WITH_MAXFAIL if self._config.option.maxfail else _CASES_PER_CHUNK
-            suite_run.plan(outputs, min(size, -(-len(suite_run.suite.cases) // max(1, gpus))))
+        self._selection.select(session.items)
+        gpus = max(1, min(cuda_devices(), self._worker["workercount"])) if self._worker else 1
+        most = _CASES_PER_BATCH_WITH_MAXFAIL if self._config.option.maxfail else CASES_PER_BATCH
+        for path, collected in self._suites.items():
+            with suppress(UserError):  # The reporter names a suite that does not load.
+                run = self.run.open_suite(path)
+                self._selection.plan(run, min(most, -(-len(run.suite.cases) // gpus)), collected=collected)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        # Attributes of a report travel from an xdist worker to the controller.
         if isinstance(item, items.SuiteItem):
-            vars(report)["llm_item"] = [str(item.suite_run.suite.path), item.name]
-            failed = call.excinfo and not call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception))
-            # A marker must not hide a failure, nor skip a gate that misses were xfailed for.
-            vars(report)["llm_silenced"] = report.skipped and bool(failed or isinstance(item, items.GateItem))
-        elif pick := _pick_of(item):
-            vars(report)["llm_item"] = [str(pick.suite_run.suite.path), printable(item.nodeid)]
+            run, outcome, item.outcome = item.suite_run, item.outcome, None
+            if report.failed and not (outcome and outcome.red):
+                outcome = ItemOutcome(item.name, item.item.kind, "error", message=report.longreprtext)
+        elif (param := items.result_param(item)) and report.failed:
+            name = printable(item.nodeid)
+            run, outcome = param.suite_run, ItemOutcome(name, "user_test", "failed", message=report.longreprtext)
+        else:
+            return report
+        # Attributes of a report travel from an xdist worker to the controller.
+        if outcome:
+            vars(report)["llm_outcome"] = [str(run.suite.path), *outcome]
         return report
-
-
-def _pick_of(item: pytest.Item) -> items.ResultParam | None:
-    pick = item.callspec.params.get("llm_result") if hasattr(item, "callspec") else None
-    return pick if isinstance(pick, items.ResultParam) else None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pytest_llmcontract.contract import compare
-from pytest_llmcontract.gates import metrics
+from pytest_llmcontract.gates import estimates, metrics
 from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.suite.suite import Suite
@@ -17,7 +17,7 @@ _MOST_SLICES = 60
 
 
 def _share(results: Sequence[Result], at: str | None = None) -> Json:
-    estimate = metrics.estimate(metrics.metric_named("accuracy", at), results)
+    estimate = estimates.estimate(metrics.metric_named("accuracy", at), results)
     return estimate and [float(estimate.value), estimate.n, *(estimate.interval() or ())]
 
 
@@ -82,7 +82,7 @@ def _confusion(results: Sequence[Result], steps: Steps) -> Json:
     expected: set[str] = set()
     for result in results:
         if (right := scorer(result)) is not None:
-            pairs[pair := metrics.classes(result, steps, right=bool(right))] += 1
+            pairs[pair := estimates.classes(result, steps, right=bool(right))] += 1
             expected.add(pair[0])
             if len(expected) > _MOST_CLASSES:
                 return None

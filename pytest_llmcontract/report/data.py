@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
-from pytest_llmcontract.gates.lock import Registration
+from pytest_llmcontract.gates.locks.registration import Registration
+from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, decide_run
 from pytest_llmcontract.generation.conditions import conditions, differences
-from pytest_llmcontract.grading.batch_results import BatchResults
-from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.generation.generator import GenerationLog
+from pytest_llmcontract.suite.arm import baseline_arm
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Json, Result
 
@@ -19,16 +19,19 @@ from pytest_llmcontract.values import Json, Result
 class SuiteReport:
     suite: Suite
     path: str
-    work: BatchResults
+    fresh: Sequence[Result]
+    """The results of this run's own outputs."""
+    log: GenerationLog
     recorded: Mapping[str, Baseline] = field(default_factory=dict)
     """By arm, its recorded baseline."""
-    verdicts: Mapping[str, GateResult] = field(default_factory=dict)
+    gates: Mapping[str, GateResult] = field(default_factory=dict)
+    outcomes: Sequence[ItemOutcome] = ()
+    """Of each item that ran, and of each required one that did not."""
+    has_lock: bool = False
     registration: Registration | None = None
+    exam: str | None = None
+    """The exam's hash."""
     notes: Sequence[str] = ()
-    failures: Mapping[str, str] = field(default_factory=dict)
-    """By item, the message of each that failed."""
-    not_run: Sequence[str] = ()
-    """The items that a verdict needs, and that did not run."""
     rerun: str = ""
     """The command that runs the suite, up to and including its path."""
 
@@ -38,20 +41,32 @@ class SuiteReport:
         order = {case.id: index for index, case in enumerate(self.suite.cases)}
         by_arm: dict[str, list[Result]] = {name: [] for name in self.suite.arms}
         recorded = [result for baseline in self.recorded.values() for result in baseline.results]
-        for result in sorted([*self.work.results, *recorded], key=lambda r: (order[r.case], r.sample)):
+        for result in sorted([*self.fresh, *recorded], key=lambda r: (order[r.case], r.sample)):
             by_arm.setdefault(result.arm, []).append(result)
         return by_arm
 
+    @cached_property
+    def failures(self) -> list[ItemOutcome]:
+        return sorted(outcome for outcome in self.outcomes if outcome.red)
+
+    @cached_property
+    def not_run(self) -> list[ItemOutcome]:
+        return [outcome for outcome in self.outcomes if outcome.missing]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return decide_run(self.outcomes).verdict
+
     @property
-    def is_red(self) -> bool:
-        return bool(self.failures) or any(verdict.red for verdict in self.verdicts.values())
+    def is_registered(self) -> bool:
+        return self.has_lock and self.registration is not None and not self.registration.faults
 
     def conditions(self, arm: str) -> dict[str, Json]:
-        return conditions(self.suite.every_arm[arm], self.work.decoders.get(arm, {}))
+        return conditions(self.suite.every_arm[arm], self.log.decoders.get(arm, {}))
 
     def baseline_conditions(self, arm: str) -> Mapping[str, Json] | None:
         if arm in self.suite.live_baselines:
-            return self.conditions(f"{arm}@{BASELINE}")
+            return self.conditions(baseline_arm(arm))
         return self.recorded.get(arm, Baseline()).conditions or None
 
     def changed_since_baseline(self, arm: str) -> list[str] | None:
@@ -65,8 +80,10 @@ class RunReport:
     problems: Sequence[str] = ()
     """Why the run as a whole is not complete."""
 
+    @cached_property
+    def decision(self) -> RunVerdict:
+        return decide_run([outcome for suite in self.suites for outcome in suite.outcomes], self.problems)
+
     @property
-    def verdict(self) -> Literal["pass", "fail", "incomplete"]:
-        if self.problems or not self.suites or any(record.not_run for record in self.suites):
-            return "incomplete"
-        return "fail" if any(record.is_red for record in self.suites) else "pass"
+    def verdict(self) -> Verdict:
+        return self.decision.verdict

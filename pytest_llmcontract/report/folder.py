@@ -1,12 +1,13 @@
 """The names in a results folder, and how it looks while a run is under way."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 from pytest_llmcontract.support.files import write_text
-from pytest_llmcontract.values import Place
+from pytest_llmcontract.values import Json, Place
 
-FORMAT = 1
+FORMAT = 2
 
 SUMMARY = "summary.json"
 OUTPUTS = "outputs.jsonl"
@@ -15,13 +16,40 @@ MARKDOWN = "summary.md"
 HTML = "report.html"
 MANIFEST = "manifest.json"
 
+# The manifest says which files are ours, so it is the last to go.
+_NAMES = (SUMMARY, MARKDOWN, HTML, OUTPUTS, BASELINE_OUTPUTS, MANIFEST)
+
 
 def mark_incomplete(folder: Path) -> None:
-    """So that a crash never leaves the last run's `pass` behind."""
+    """So that a crash never leaves the last run's `pass` behind. A file that no run wrote is never touched."""
+    ours = _written_by_a_run(folder)
     try:
         # Removing comes first, since it also works on a full disk.
-        for name in (SUMMARY, MANIFEST, MARKDOWN, HTML, OUTPUTS, BASELINE_OUTPUTS):
+        for name in filter(ours.__contains__, _NAMES):
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise Place(folder).error(f"cannot clear the last results: {error.strerror}") from None
+    for name in _NAMES:
+        if (folder / name).exists():
+            raise Place(folder / name).error(
+                "the results would overwrite this file, which no run wrote. Move it, or give --llm-out another folder."
+            )
     write_text(folder / SUMMARY, json.dumps({"format": FORMAT, "verdict": "incomplete", "suites": []}) + "\n")
+
+
+def holds_a_verdict(folder: Path) -> bool:
+    return SUMMARY in _written_by_a_run(folder)
+
+
+def _written_by_a_run(folder: Path) -> Collection[str]:
+    manifest = _with_keys(folder / MANIFEST, {"format", "files", "versions", "hardware", "suites"})
+    summary = _with_keys(folder / SUMMARY, {"format", "verdict", "suites"})
+    return {*([MANIFEST, *manifest["files"]] if manifest else []), *([SUMMARY] if summary else [])}
+
+
+def _with_keys(path: Path, keys: set[str]) -> Json:
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return found if isinstance(found, dict) and found.keys() >= keys else None

@@ -9,11 +9,12 @@ from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.report import breakdown, phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.summary import SuiteSummary, Summary
 from pytest_llmcontract.values import Json, Result
 
 
-def render(run: RunReport, summary: Json) -> str:
-    suites = [_suite(record, figures) for record, figures in zip(run.suites, summary["suites"], strict=True)]
+def render(run: RunReport, summary: Summary) -> str:
+    suites = [_suite(report, figures) for report, figures in zip(run.suites, summary["suites"], strict=True)]
     data = json.dumps({"verdict": run.verdict, "problems": run.problems, "suites": suites}, separators=(",", ":"))
     page = resources.files(__package__) / "page"
     scripts = "\n".join(
@@ -40,62 +41,65 @@ def _plotly() -> str:
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
 
 
-def _suite(record: SuiteReport, figures: Json) -> Json:
-    suite = record.suite
+def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
+    suite = report.suite
     places = breakdown.graded_fields(suite)
     arms = []
     for name, arm in suite.arms.items():
-        counted = [result for result in record.results[name] if result.role == "counted"]
+        counted = [result for result in report.results[name] if result.role == "counted"]
         arms.append(
             {
                 "name": name,
                 "outcomes": figures["arms"][name]["outcomes"],
                 "conditions": figures["arms"][name]["conditions"],
-                "baseline": record.baseline_conditions(name),
+                "baseline": report.baseline_conditions(name),
                 "slices": breakdown.slices(counted),
                 "fields": breakdown.fields(counted, places),
                 "abstention": arm.contract.abstain and breakdown.abstention(counted),
             }
         )
     return {
-        "path": record.path,
-        "line": phrases.run_line(record),
-        "gates": [_gate(record, name) for name in suite.gates if name in record.verdicts],
-        "failures": {name: message for name, message in record.failures.items() if not name.startswith("gate[")},
-        "notRun": record.not_run,
-        "notes": record.notes,
+        "path": report.path,
+        "line": phrases.run_line(report),
+        "gates": [_gate(report, name) for name in suite.gates if name in report.gates],
+        "failures": {
+            each.name: each.message for each in report.failures if each.kind != "gate" or each.status == "error"
+        },
+        "notRun": [outcome.name for outcome in report.not_run],
+        "verdict": report.verdict,
+        "notes": report.notes,
         "metrics": phrases.metric_table(figures),
         "arms": arms,
-        **_cases(record),
+        **_cases(report),
     }
 
 
-def _gate(record: SuiteReport, name: str) -> Json:
-    gate, verdict = record.suite.gates[name], record.verdicts[name]
+def _gate(report: SuiteReport, name: str) -> Json:
+    gate, verdict = report.suite.gates[name], report.gates[name]
     points = verdict.slices or {"": verdict}
     return {
         "name": name,
         "verdict": verdict.verdict,
         "figures": phrases.gate_figures(gate, verdict),
-        "remarks": phrases.gate_remarks(record, name, verdict),
+        "remarks": phrases.gate_remarks(report, name, verdict),
         "share": phrases.is_share(gate),
         "paired": bool(gate.versus),
         "bounds": {key: float(limit) for key, limit in bounds.bounds(gate).items()},
         "points": [[key, v.verdict, v.value, v.low, v.high] for key, v in points.items() if v.value is not None],
         "gained": list({case: None for v in points.values() for case in v.gained_cases}),
         "lost": list({case: None for v in points.values() for case in v.lost_cases}),
-        "against": [result.case for result in phrases.culprits(record, name, verdict)] if verdict.red else [],
+        "against": [result.case for result in phrases.culprits(report, name, verdict)] if verdict.red else [],
     }
 
 
-def _cases(record: SuiteReport) -> Json:
+def _cases(report: SuiteReport) -> Json:
     """Each distinct message is held once, since prompts are mostly the same."""
     messages: dict[tuple[str, str], int] = {}
     cases: dict[str, Json] = {}
-    for arm_name, results in record.results.items():
-        arm = record.suite.arms.get(arm_name)
+    for arm_name, results in report.results.items():
+        arm = report.suite.arms.get(arm_name)
         for result in results:
-            case = record.suite.by_id[result.case]
+            case = report.suite.by_id[result.case]
             if case.id not in cases:
                 expect = jsontext.dumps(case.expect) if case.graded else None
                 cases[case.id] = {
@@ -114,7 +118,7 @@ def _cases(record: SuiteReport) -> Json:
             if arm and arm.model and not result.sample:
                 turns = [(message["role"], message["content"]) for message in arm.messages(case)]
                 cases[case.id]["prompts"][arm_name] = [messages.setdefault(turn, len(messages)) for turn in turns]
-    return {"cases": list(cases.values()), "messages": list(messages), "rerun": record.rerun}
+    return {"cases": list(cases.values()), "messages": list(messages), "rerun": report.rerun}
 
 
 def _output(result: Result) -> Json:

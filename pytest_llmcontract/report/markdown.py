@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.summary import SuiteSummary, Summary
 from pytest_llmcontract.support.text import clip, printable, some
-from pytest_llmcontract.values import Json
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000
@@ -14,11 +14,11 @@ _SHOWN = 10
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❌", "measured": "📏", "incomplete": "⚠️"}
 
 
-def render(run: RunReport, summary: Json) -> str:
+def render(run: RunReport, summary: Summary) -> str:
     blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(_code, run.problems)]
     pairs = zip(run.suites, summary["suites"], strict=True)
-    for record, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
-        blocks += _suite(record, figures)
+    for report, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
+        blocks += _suite(report, figures)
     kept, size = [], 0
     for block in blocks:
         if (size := size + len(block) + 2) > _MOST_CHARACTERS:
@@ -28,27 +28,25 @@ def render(run: RunReport, summary: Json) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _suite(record: SuiteReport, figures: Json) -> Iterator[str]:
-    yield f"### {_code(record.path)}"
-    yield _code(phrases.run_line(record))
-    gates = [
-        (name, gate, record.verdicts[name]) for name, gate in record.suite.gates.items() if name in record.verdicts
-    ]
+def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
+    yield f"### {_MARKS[report.verdict]} {_code(report.path)}"
+    yield _code(phrases.run_line(report))
+    gates = [(name, gate, report.gates[name]) for name, gate in report.suite.gates.items() if name in report.gates]
     if gates:
         rows = [[_cell(n), f"{_MARKS[v.verdict]} {v.verdict}", _cell(phrases.gate_figures(g, v))] for n, g, v in gates]
         yield _table([["Gate", "GateResult", "Figures"], *rows])
-    for name, message in sorted(record.failures.items(), key=lambda item: not item[0].startswith("gate["))[:_SHOWN]:
-        yield f"**Failed:** {_code(name)}\n\n" + "\n".join(
-            f"- {_code(line)}" for line in message.splitlines()[:20] if line.strip()
+    for failure in sorted(report.failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
+        yield f"**Failed:** {_code(failure.name)}\n\n" + "\n".join(
+            f"- {_code(line)}" for line in failure.message.splitlines()[:20] if line.strip()
         )
-    if len(record.failures) > _SHOWN:
-        yield f"{len(record.failures) - _SHOWN:,} more failures are in `report.html`."
-    if record.not_run:
-        yield f"**Did not run:** {_code(some(record.not_run))}"
+    if len(report.failures) > _SHOWN:
+        yield f"{len(report.failures) - _SHOWN:,} more failures are in `report.html`."
+    if report.not_run:
+        yield f"**Did not run:** {_code(some(outcome.name for outcome in report.not_run))}"
     if len(table := phrases.metric_table(figures)) > 1:
         header = ["Metric", *map(_cell, table[0][1:])]
         yield _table([header, *([_cell(name), *cells] for name, *cells in table[1:])])
-    yield from (f"Note: {_code(note)}" for note in record.notes)
+    yield from (f"Note: {_code(note)}" for note in report.notes)
 
 
 def _code(text: str) -> str:

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from pytest_llmcontract.gates.lock import Registration
-from pytest_llmcontract.grading.batch_results import BatchResults
+from pytest_llmcontract.gates.locks.registration import Registration
+from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.report.breakdown import ungraded_fields
 from pytest_llmcontract.suite.suite import Suite
-from pytest_llmcontract.support.text import some
+from pytest_llmcontract.support.text import plural, some
 
 
 def notes(
-    suite: Suite, work: BatchResults, unenforced: Mapping[str, Sequence[str]], registration: Registration | None
+    suite: Suite, log: GenerationLog, unenforced: Mapping[str, Sequence[str]], registration: Registration | None
 ) -> list[str]:
-    found = sorted(work.notes)
+    found = sorted(log.notes)
     for engine, keywords in unenforced.items():
         found.append(f"{engine} does not enforce {some(keywords, 20)}. Outputs are still judged by the whole schema.")
     forms = [form for arm in suite.arms.values() for form in arm.contract.forms]
@@ -22,6 +22,11 @@ def notes(
         )
     if ungraded := ungraded_fields(suite):
         found.append(f"no case grades {some(ungraded, 20)}")
+    if registration and (count := registration.unregistered_cases):
+        found.append(
+            f"the lock does not hold {plural(count, 'regression case')} yet, so it would not notice their removal. "
+            "Run llmcontract register, which needs no reason for that."
+        )
     for amendment in registration.amendments if registration else ():
         found.append(
             f"the exam was amended on {amendment['date']}: {amendment['reason']} ({some(amendment['changes'], 3)})"

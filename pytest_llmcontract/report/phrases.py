@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from pytest_llmcontract.gates import bounds, gate_result
+from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.loading.config import GateConfig
-from pytest_llmcontract.report.data import SuiteReport
+from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.summary import MetricFigures, SuiteSummary
 from pytest_llmcontract.suite.arm import BASELINE
-from pytest_llmcontract.support.text import clip, plural
-from pytest_llmcontract.values import Json, Result
+from pytest_llmcontract.support.text import clip, plural, some
+from pytest_llmcontract.values import Result
 
 _PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1")
 _DULL = {"truncation_rate": 0, "mean_attempts": 1}
@@ -23,14 +25,13 @@ def figure(value: float, *, share: bool, signed: bool = False) -> str:
     return f"{100 * value:{sign}.1f}" if share else f"{round(value, 3):{sign}g}"
 
 
-def metric_text(name: str, entry: Json) -> str:
+def metric_text(name: str, entry: MetricFigures | None) -> str:
     """An arm's metric, from its entry in the summary."""
     if entry is None or entry["value"] is None:
         return "-"
     share = is_share(GateConfig(metric=name))
-    span = (
-        "" if entry["low"] is None else f" [{figure(entry['low'], share=share)}, {figure(entry['high'], share=share)}]"
-    )
+    low, high = entry["low"], entry["high"]
+    span = "" if low is None or high is None else f" [{figure(low, share=share)}, {figure(high, share=share)}]"
     return figure(entry["value"], share=share) + ("%" if share else "") + span
 
 
@@ -47,10 +48,10 @@ def gate_figures(gate: GateConfig, verdict: GateResult) -> str:
         return text
     if signed and verdict.own is not None and verdict.other is not None:
         other = figure(verdict.other, share=share) + ("%" if share else "")
-        text += f" {_level(verdict.own, verdict.n, share)}, {gate.versus} {other}:"
+        text += f" {_level(verdict.own, verdict, share)}, {gate.versus} {other}:"
         text += f" {figure(verdict.value, share=share, signed=True)}{' points' * share}"
     else:
-        text += f" {_level(verdict.value, verdict.n, share)}" + (f" against {gate.versus}" if gate.versus else "")
+        text += f" {_level(verdict.value, verdict, share)}" + (f" against {gate.versus}" if gate.versus else "")
     if verdict.low is not None and verdict.high is not None:
         text += (
             f" [{figure(verdict.low, share=share, signed=signed)}, {figure(verdict.high, share=share, signed=signed)}]"
@@ -65,22 +66,28 @@ def _limit(value: float, share: bool) -> str:
     return str(round(100 * value, 8)) if share else f"{value:g}"
 
 
-def _level(value: float, n: int, share: bool) -> str:
-    return f"{figure(value, share=share)}% ({round(value * n, 2):g}/{n})" if share else figure(value, share=share)
+def _level(value: float, verdict: GateResult, share: bool) -> str:
+    total = verdict.outputs or verdict.n
+    count = f"{round(value * total, 2):g}/{total}" + " outputs" * bool(verdict.outputs)
+    count += f", in {plural(verdict.clusters, 'cluster')}" if verdict.clusters else ""
+    return f"{figure(value, share=share)}% ({count})" if share else figure(value, share=share)
 
 
 def gate_line(name: str, gate: GateConfig, verdict: GateResult) -> str:
     return f"gate[{name}]  {verdict.verdict.upper()}  {gate_figures(gate, verdict)}"
 
 
-def gate_remarks(record: SuiteReport, name: str, verdict: GateResult) -> list[str]:
-    gate = record.suite.gates[name]
+def gate_remarks(report: SuiteReport, name: str, verdict: GateResult) -> list[str]:
+    gate = report.suite.gates[name]
     remarks = [verdict.reason] if verdict.reason else []
     paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
-    changed = record.changed_since_baseline(gate.arm or "") if gate.versus == BASELINE else None
+    changed = report.changed_since_baseline(gate.arm or "") if gate.versus == BASELINE else None
     if changed is not None:
         paired.append(f"Changed since the baseline: {', '.join(changed) or 'nothing'}.")
     remarks += [" ".join(paired)] if paired else []
+    if gate.versus == BASELINE and (departed := report.recorded.get(gate.arm or "", Baseline()).departed):
+        have = "has" if len(departed) == 1 else "have"
+        remarks.append(f"{plural(len(departed), 'case')} of the baseline {have} left the suite: {some(departed)}.")
     if verdict.p is not None:
         drop = verdict.detectable_drop
         size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
@@ -93,10 +100,10 @@ def _p(p: float) -> str:
     return f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
 
 
-def culprits(record: SuiteReport, name: str, verdict: GateResult) -> list[Result]:
+def culprits(report: SuiteReport, name: str, verdict: GateResult) -> list[Result]:
     """One output from each case that counts against the gate."""
-    gate = record.suite.gates[name]
-    results = gate_result.counted(gate, record.results[gate.arm or ""], verdict.slice)
+    gate = report.suite.gates[name]
+    results = gate_result.counted(gate, report.results[gate.arm or ""], verdict.slice)
     scorer, limits = gate_result.metric_of(gate).scorer, bounds.bounds(gate)
     too_high = gate.metric != "regressions" and bool(limits) and not limits.keys() & set(bounds.LOWER)
     against = [r for r in results if r.outcome == "error" or (scorer(r) is not None and bool(scorer(r)) == too_high)]
@@ -110,12 +117,12 @@ def miss_lines(result: Result) -> Sequence[str]:
     return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
 
 
-def gate_failure(record: SuiteReport, name: str, verdict: GateResult, report: str, shown: int = 5) -> str:
-    lines = gate_remarks(record, name, verdict)
-    against = culprits(record, name, verdict) if verdict.value is not None else []
+def gate_failure(report: SuiteReport, name: str, verdict: GateResult, page: str, shown: int = 5) -> str:
+    lines = gate_remarks(report, name, verdict)
+    against = culprits(report, name, verdict) if verdict.value is not None else []
     lines += [f"{result.case}  {line}" for result in against[:shown] for line in miss_lines(result)[:3]]
-    lines += [f"{len(against) - shown} more in {report}"] if len(against) > shown else []
-    return "\n  ".join([gate_line(name, record.suite.gates[name], verdict), *lines])
+    lines += [f"{len(against) - shown} more in {page}"] if len(against) > shown else []
+    return "\n  ".join([gate_line(name, report.suite.gates[name], verdict), *lines])
 
 
 def override_line(result: Result) -> str | None:
@@ -128,14 +135,41 @@ def override_line(result: Result) -> str | None:
     return f"the grammar first overrode the model after {before!r}: {taken!r} for {wanted!r}"
 
 
-def run_line(record: SuiteReport) -> str:
-    conditions = record.conditions(record.suite.tested.name)
+def run_line(report: SuiteReport) -> str:
+    conditions = report.conditions(report.suite.tested.name)
     where = ", ".join(filter(None, map(conditions.get, ("backend", "device"))))
     model = f"{conditions['model'] or 'gold outputs'}" + (f" on {where}" if where else "")
-    return f"{model}: {record.work.generated:,} generated, {record.work.cached:,} cached"
+    return f"{model}: {report.log.generated:,} generated, {report.log.cached:,} cached; {_registered(report)}"
 
 
-def metric_table(suite_summary: Json) -> list[list[str]]:
+def _registered(report: SuiteReport) -> str:
+    if not report.has_lock:
+        return "not registered"
+    if report.registration is None:
+        return "registration not checked"
+    return "registered" if report.is_registered else "not the registered exam"
+
+
+def not_run_line(report: SuiteReport) -> str:
+    """Names first the items that the user did not leave out, since those make the run red."""
+    lost = [outcome.name for outcome in report.not_run if outcome.status == "not_run"]
+    names = lost or [outcome.name for outcome in report.not_run]
+    line = f"{plural(len(names), 'item')} that the verdict needs did not run: {some(names, 3)}"
+    advice = ". If pytest did not collect the suite's file, name it. To leave an item out, deselect it, not skip it."
+    return line + advice * (bool(lost) and not report.failures)
+
+
+def verdict_line(run: RunReport) -> str:
+    first = any(outcome.status == "first_baseline" for report in run.suites for outcome in report.outcomes)
+    why = (
+        "the first baseline was recorded, and nothing was compared with it"
+        if first
+        else "some outputs missed, and no gate has a bound"
+    )
+    return f"verdict: {run.verdict.upper()}" + f" ({why})" * (run.verdict == "measured")
+
+
+def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
     """A header of arms, and a row for each metric that has something to say."""
     arms = suite_summary["arms"]
     rows = [["", *arms]]
@@ -143,7 +177,7 @@ def metric_table(suite_summary: Json) -> list[list[str]]:
         entries = [arm["metrics"].get(name) for arm in arms.values()]
         if name == "answered_accuracy" and not any("abstain_recall" in arm["metrics"] for arm in arms.values()):
             continue
-        if {entry and entry["value"] for entry in entries} - {None, _DULL.get(name)}:
+        if {entry["value"] for entry in entries if entry} - {None, _DULL.get(name)}:
             rows.append([name, *(metric_text(name, entry) for entry in entries)])
     for label in sorted({label for arm in arms.values() for label in arm["labels"]}):
         rows.append(

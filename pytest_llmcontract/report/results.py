@@ -7,11 +7,10 @@ import platform
 import subprocess
 from pathlib import Path
 
-from pytest_llmcontract.gates.exam import exam_of, fingerprint
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report import html, markdown
 from pytest_llmcontract.report.data import RunReport, SuiteReport
-from pytest_llmcontract.report.summary import rows
+from pytest_llmcontract.report.summary import Summary, rows
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.files import encoded, write_text
 from pytest_llmcontract.values import Json
@@ -20,7 +19,7 @@ _PACKAGES = ["pytest-llmcontract", "pytest", "jsonschema", "llama-cpp-python", "
 _PACKAGES += ["torch", "transformers", "xgrammar", "peft"]
 
 
-def write_results(folder: Path, run: RunReport, summary: Json, project: Path) -> None:
+def write_results(folder: Path, run: RunReport, summary: Summary, project: Path) -> None:
     files = {
         names.OUTPUTS: "".join(rows(run, of_baselines=False)),
         names.BASELINE_OUTPUTS: "".join(rows(run, of_baselines=True)) or None,
@@ -41,19 +40,19 @@ def write_results(folder: Path, run: RunReport, summary: Json, project: Path) ->
             "cores": machine.cores(),
         },
         "git": _git(project),
-        "suites": [_suite(record) for record in run.suites],
+        "suites": [_suite(report) for report in run.suites],
     }
     # The verdict goes last, so that it stands only beside a whole set of files.
     for name, text in {names.MANIFEST: json.dumps(manifest, indent=1) + "\n", **texts}.items():
         write_text(folder / name, text)
 
 
-def _suite(record: SuiteReport) -> Json:
-    suite = record.suite
+def _suite(report: SuiteReport) -> Json:
+    suite = report.suite
     return {
-        "path": record.path,
-        "exam": fingerprint(exam_of(suite)),
-        "weights": {arm: record.conditions(arm).get("weights") for arm in suite.every_arm},
+        "path": report.path,
+        "exam": report.exam,
+        "weights": {arm: report.conditions(arm).get("weights") for arm in suite.every_arm},
         "samples": {name: arm.decoding.samples for name, arm in suite.arms.items()},
         "cases": [case.id for case in suite.cases],
     }

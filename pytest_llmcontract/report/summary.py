@@ -5,12 +5,14 @@ import json
 import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypedDict
 
 from pytest_llmcontract.contract.contract import Contract
-from pytest_llmcontract.gates import metrics
-from pytest_llmcontract.gates.exam import gate_rule
+from pytest_llmcontract.gates import estimates, metrics
 from pytest_llmcontract.gates.gate_result import GateResult
-from pytest_llmcontract.gates.lock import is_registered
+from pytest_llmcontract.gates.locks.exam import gate_rule
+from pytest_llmcontract.gates.locks.lock_file import Amendment
+from pytest_llmcontract.gates.run_verdict import Verdict
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
 from pytest_llmcontract.suite.arm import BASELINE
@@ -22,43 +24,80 @@ _OPTIONAL = [(f.name, getattr(_BLANK, f.name)) for f in dataclasses.fields(Resul
 _NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions")
 
 
-def summary(run: RunReport) -> Json:
-    suites = [_suite(record) for record in run.suites]
+class MetricFigures(TypedDict):
+    value: float | None
+    n: int
+    low: float | None
+    high: float | None
+
+
+class ArmFigures(TypedDict):
+    outcomes: dict[Outcome, int]
+    metrics: dict[str, MetricFigures]
+    labels: dict[str, MetricFigures]
+
+
+class ArmSummary(ArmFigures):
+    conditions: dict[str, Json]
+
+
+class SuiteSummary(TypedDict):
+    path: str
+    verdict: Verdict
+    registered: bool
+    amendments: list[Amendment]
+    work: dict[str, int]
+    arms: dict[str, ArmSummary]
+    gates: dict[str, dict[str, Json]]
+    """The fields of each GateResult, with the gate's `rule`."""
+    failures: list[str]
+    not_run: list[str]
+    notes: list[str]
+
+
+class Summary(TypedDict):
+    format: int
+    verdict: Verdict
+    problems: list[str]
+    suites: list[SuiteSummary]
+
+
+def summary(run: RunReport) -> Summary:
+    suites = [_suite(report) for report in run.suites]
     return {"format": FORMAT, "verdict": run.verdict, "problems": list(run.problems), "suites": suites}
 
 
-def _suite(record: SuiteReport) -> Json:
-    suite, registration = record.suite, record.registration
-    arms = {
-        name: {"conditions": record.conditions(name)} | arm_figures(record.results[name], _metric_names(arm.contract))
+def _suite(report: SuiteReport) -> SuiteSummary:
+    suite, registration = report.suite, report.registration
+    arms: dict[str, ArmSummary] = {
+        name: {"conditions": report.conditions(name), **arm_figures(report.results[name], _metric_names(arm.contract))}
         for name, arm in suite.arms.items()
     }
     gates = {}
     for name, gate in suite.gates.items():
-        if name in record.verdicts:
-            gates[name] = gate_figures(record.verdicts[name]) | {"rule": gate_rule(gate)}
+        if name in report.gates:
+            gates[name] = gate_figures(report.gates[name]) | {"rule": gate_rule(gate)}
             if gate.versus == BASELINE:
-                gates[name]["changed"] = record.changed_since_baseline(gate.arm or "")
+                gates[name]["changed"] = report.changed_since_baseline(gate.arm or "")
     return {
-        "path": record.path,
-        "registered": is_registered(suite) and registration is not None and not registration.faults,
+        "path": report.path,
+        "verdict": report.verdict,
+        "registered": report.is_registered,
         "amendments": list(registration.amendments) if registration else [],
-        "work": {"generated": record.work.generated, "cached": record.work.cached},
+        "work": {"generated": report.log.generated, "cached": report.log.cached},
         "arms": arms,
         "gates": gates,
-        "failures": list(record.failures),
-        "not_run": list(record.not_run),
-        "notes": list(record.notes),
+        "failures": [outcome.name for outcome in report.failures],
+        "not_run": [outcome.name for outcome in report.not_run],
+        "notes": list(report.notes),
     }
 
 
 def _metric_names(contract: Contract) -> list[str]:
-    has = {None: True, "abstain": contract.abstain, "registries": contract.registries}
-    has["ground"] = any(registry.ground for registry in contract.registries)
-    return [name for name, m in metrics.METRICS.items() if name not in _NEED_AN_ARGUMENT and has.get(m.needs)]
+    return [name for name, m in metrics.METRICS.items() if name not in _NEED_AN_ARGUMENT and m.can_count(contract)]
 
 
-def arm_figures(results: Sequence[Result], names: Iterable[str]) -> Json:
+def arm_figures(results: Sequence[Result], names: Iterable[str]) -> ArmFigures:
     counted = [result for result in results if result.role == "counted"]
     outside = sorted({name for result in counted for name in result.measures})
     outcomes = Counter(result.outcome for result in counted)
@@ -70,11 +109,11 @@ def arm_figures(results: Sequence[Result], names: Iterable[str]) -> Json:
     }
 
 
-def _entry(metric: metrics.Metric, results: Sequence[Result]) -> Json:
-    estimate = metrics.estimate(metric, results)
-    low, high = (estimate and estimate.interval()) or (None, None)
+def _entry(metric: metrics.Metric, results: Sequence[Result]) -> MetricFigures:
+    estimate = estimates.estimate(metric, results)
+    low, high = (estimate.interval() if estimate else None) or (None, None)
     return {
-        "value": estimate and float(estimate.value),
+        "value": float(estimate.value) if estimate else None,
         "n": estimate.n if estimate else 0,
         "low": low,
         "high": high,
@@ -86,10 +125,10 @@ def gate_figures(verdict: GateResult) -> Json:
 
 
 def rows(run: RunReport, *, of_baselines: bool) -> Iterator[str]:
-    for record in run.suites:
-        for arm, results in record.results.items():
-            if (arm not in record.suite.arms) == of_baselines:
-                yield from (json.dumps({"suite": record.path} | as_row(result)) + "\n" for result in results)
+    for report in run.suites:
+        for arm, results in report.results.items():
+            if (arm not in report.suite.arms) == of_baselines:
+                yield from (json.dumps({"suite": report.path} | as_row(result)) + "\n" for result in results)
 
 
 def as_row(result: Result) -> dict[str, Json]:

@@ -4,41 +4,45 @@ from collections.abc import Iterator
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.summary import Summary
 from pytest_llmcontract.suite.arm import BASELINE
-from pytest_llmcontract.support.text import plural, some
-from pytest_llmcontract.values import Json
+from pytest_llmcontract.support.text import some
 
 Line = tuple[str, str | None]
 """Text, and its colour."""
 
-_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "red", "incomplete": "yellow"}
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "red", "incomplete": "yellow", "measured": "yellow"}
 _WIDTH = 120
 
 
-def lines(run: RunReport, summary: Json) -> Iterator[Line]:
-    for record, figures in zip(run.suites, summary["suites"], strict=True):
-        yield f"{record.path}  {phrases.run_line(record)}", "bold"
+def lines(run: RunReport, summary: Summary) -> Iterator[Line]:
+    for report, figures in zip(run.suites, summary["suites"], strict=True):
+        yield f"{report.path}  {phrases.run_line(report)}", "bold"
         yield from ((f"  {line}", None) for line in _table(phrases.metric_table(figures)))
-        yield from _verdicts(record)
+        yield from _verdicts(report)
         yield "", None
     yield from ((problem, "red") for problem in run.problems)
-    yield f"verdict: {run.verdict.upper()}", _COLOURS[run.verdict]
+    yield phrases.verdict_line(run), "red" if run.decision.exit_code else _COLOURS[run.verdict]
 
 
-def _verdicts(record: SuiteReport) -> Iterator[Line]:
-    for name, gate in record.suite.gates.items():
-        if verdict := record.verdicts.get(name):
-            yield f"  {phrases.gate_line(name, gate, verdict)}", _COLOURS.get(verdict.verdict)
+def _verdicts(report: SuiteReport) -> Iterator[Line]:
+    for name, gate in report.suite.gates.items():
+        if verdict := report.gates.get(name):
+            yield (
+                f"  {phrases.gate_line(name, gate, verdict)}",
+                None if verdict.verdict == "measured" else _COLOURS[verdict.verdict],
+            )
             if verdict.red or gate.versus == BASELINE:
-                yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(record, name, verdict))
-    if failed := [name for name in record.failures if not name.startswith("gate[")]:
+                yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(report, name, verdict))
+    if failed := [outcome.name for outcome in report.failures if outcome.kind not in ("gate", "closing")]:
         yield f"  failed: {some(failed)}", "red"
-    if record.not_run:
-        yield (
-            f"  {plural(len(record.not_run), 'item')} that the verdict needs did not run: {some(record.not_run, 3)}",
-            "yellow",
-        )
-    yield from ((f"  note: {note}", None) for note in record.notes)
+    for outcome in (outcome for outcome in report.outcomes if outcome.kind == "closing"):
+        yield f"  {outcome.message}", "green" if outcome.status == "passed" else "red"
+    if report.not_run:
+        yield f"  {phrases.not_run_line(report)}", "yellow"
+    if report.verdict == "measured":
+        yield "  this suite only measured", "yellow"
+    yield from ((f"  note: {note}", None) for note in report.notes)
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:

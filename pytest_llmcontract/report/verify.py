@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_llmcontract.gates.gate_result import decide
+from pytest_llmcontract.gates.gate_result import awaiting_baseline, decide
+from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report.summary import arm_figures, from_row, gate_figures
@@ -14,6 +15,9 @@ from pytest_llmcontract.suite.suite import other_side
 from pytest_llmcontract.support.files import check_format, digest_file
 from pytest_llmcontract.support.text import some
 from pytest_llmcontract.values import Json, Result
+
+_UNCHECKED = object()
+_POOLED = ("correct_given_valid", "answered_accuracy", "grounded_rate")
 
 
 def verify(folder: Path) -> list[str]:
@@ -28,9 +32,30 @@ def verify(folder: Path) -> list[str]:
     return faults
 
 
+def _from_format_1(summary: Json, plans: Json) -> None:
+    """Marks the figures that format 1 lacked, or worked out in another way. The file's hash still covers them."""
+    for suite in summary["suites"]:
+        sampled = max(plans[suite["path"]]["samples"].values()) > 1
+
+        def is_pooled(metric: str, sampled: bool = sampled) -> bool:
+            return sampled and (metric in _POOLED or metric == "mean_tokens" or metric not in METRICS)
+
+        for arm in suite["arms"].values():
+            did_not_run = arm["outcomes"]["error"] == sum(arm["outcomes"].values())
+            arm["metrics"] |= {name: _UNCHECKED for name in arm["metrics"] if did_not_run or is_pooled(name)}
+        for gate in suite["gates"].values():
+            for figures in [gate, *gate["slices"].values()]:
+                figures |= {"clusters": None, "outputs": None, "obstacle": None} | (
+                    {"p": _UNCHECKED} if sampled else {}
+                )
+        suite["gates"] = {name: gate for name, gate in suite["gates"].items() if not is_pooled(gate["rule"]["metric"])}
+
+
 def _faults(folder: Path) -> Iterator[str]:
     manifest, summary = (json.loads((folder / name).read_bytes()) for name in (names.MANIFEST, names.SUMMARY))
-    check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST)
+    plans = {plan["path"]: plan for plan in manifest["suites"]}
+    if check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST) == 1:
+        _from_format_1(summary, plans)
     for name in dict.fromkeys([names.OUTPUTS, names.SUMMARY, *manifest["files"]]):
         if digest_file(folder / Path(name).name) != manifest["files"].get(name):
             yield f"{name} has changed since the run: its hash is not the manifest's"
@@ -39,7 +64,6 @@ def _faults(folder: Path) -> Iterator[str]:
         with (folder / name).open("rb") as file:
             for row in map(json.loads, file):
                 rows.setdefault(row["suite"], {}).setdefault(row["arm"], []).append(from_row(row))
-    plans = {plan["path"]: plan for plan in manifest["suites"]}
     if not plans.keys() == {suite["path"] for suite in summary["suites"]} >= rows.keys():
         yield "the manifest, the summary and the rows do not name the same suites"
     for suite in summary["suites"]:
@@ -49,7 +73,7 @@ def _faults(folder: Path) -> Iterator[str]:
             *_summary_faults(suite, results, summary["verdict"]),
         ]:
             yield f"{suite['path']}: {fault}"
-    if summary["verdict"] == "incomplete":
+    if summary["verdict"] == "incomplete" or summary["problems"] or any(each["not_run"] for each in summary["suites"]):
         yield "the run was not complete"
 
 
@@ -68,19 +92,31 @@ def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str)
     red = bool(suite["failures"] or suite["not_run"])
     for name, stated in suite["gates"].items():
         gate = GateConfig(**stated["rule"])
-        decided = decide(gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []))
+        decided = decide(
+            gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []), stated["obstacle"]
+        )
+        if verdict != "pass" and stated["verdict"] == "measured":
+            decided = awaiting_baseline(decided)
         yield from _differences(f'gate "{name}"', gate_figures(decided), stated)
         red |= decided.red
     tested = results.get(next(iter(suite["arms"])), [])
-    if verdict == "pass" and (red or any(result.role == "must_pass" and result.missed for result in tested)):
-        yield "the summary says pass, but the rows do not"
+    if verdict in ("pass", "measured") and (
+        red or any(result.role == "must_pass" and result.missed for result in tested)
+    ):
+        yield f"the summary says {verdict}, but the rows do not"
 
 
 def _differences(where: str, worked_out: Json, stated: Json) -> Iterator[str]:
     if isinstance(worked_out, dict) and isinstance(stated, dict):
         for key in worked_out.keys() - {"reason"}:
             yield from _differences(f"{where} {key}", worked_out[key], stated.get(key))
-    elif worked_out != stated and not (
-        isinstance(worked_out, float) and isinstance(stated, float) and math.isclose(worked_out, stated, abs_tol=1e-9)
+    elif (
+        stated is not _UNCHECKED
+        and worked_out != stated
+        and not (
+            isinstance(worked_out, float)
+            and isinstance(stated, float)
+            and math.isclose(worked_out, stated, abs_tol=1e-9)
+        )
     ):
         yield f"{where}: the summary has {stated}, and the rows give {worked_out}"

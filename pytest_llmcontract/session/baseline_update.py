@@ -1,44 +1,62 @@
 """Decides whether a run may become the baseline, and records it if so."""
 
-from pytest_llmcontract.gates.baseline import (
-    accuracy_fell,
-    baseline_path,
-    read_baseline,
-    recorded_arms,
-    write_baseline,
-)
+from collections.abc import Iterator
+
+from pytest_llmcontract.gates.baseline import accuracy_fell, baseline_path, recorded_arms, write_baseline
+from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.report.data import SuiteReport
-from pytest_llmcontract.support.text import some
+from pytest_llmcontract.session.suite_run import SuiteRun
+from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Place, UserError
 
 
-def record_baseline(record: SuiteReport, reason: str | None, *, complete: bool) -> tuple[bool, str]:
-    """Whether it was written, and what to tell the user."""
-    suite = record.suite
-    arms, path = recorded_arms(suite), Place(baseline_path(suite))
-    whole = all(len(record.results[arm.name]) == len(suite.cases) * arm.decoding.samples for arm in arms)
-    if not (complete and whole) or record.not_run:
-        return False, f"{path} was not written: the run is not complete"
-    if any(result.outcome == "error" and result.role != "excluded" for result in record.work.results):
-        return False, f"{path} was not written: the run has errors"
-    if not reason and (doubts := _doubts(record)):
-        return (
-            False,
-            f"{path} was not written: {some(doubts)}. To record it anyway, say why with --llm-reason TEXT.",
+def update_baseline(run: SuiteRun, report: SuiteReport, *, complete: bool) -> ItemOutcome:
+    suite, path = report.suite, Place(baseline_path(report.suite))
+    try:
+        _refuse_unfit(run, report, complete=complete)
+        conditions = {arm.name: report.conditions(arm.name) for arm in recorded_arms(suite)}
+        write_baseline(suite, report.fresh, conditions, run.settings.reason)
+    except UserError as error:
+        # A run that was cut short is incomplete already, and this adds nothing to that.
+        return ItemOutcome(
+            "baseline", "closing", "failed" if complete else "not_run", message=f"{path} was not written: {error}"
         )
-    write_baseline(suite, record.work.results, {arm.name: record.conditions(arm.name) for arm in arms}, reason)
-    return True, f"{path} was written. Commit it, and the next run is compared with it."
+    return ItemOutcome(
+        "baseline", "closing", "passed", message=f"{path} was written. Commit it, and the next run is compared with it."
+    )
 
 
-def _doubts(record: SuiteReport) -> list[str]:
-    excused = {f"gate[{name}]" for name, verdict in record.verdicts.items() if verdict.lacks_baseline}
-    red = {f"gate[{name}]" for name, verdict in record.verdicts.items() if verdict.red}
-    doubts = [f"{name} is red" for name in sorted({*record.failures, *red} - excused)]
-    for arm in recorded_arms(record.suite):
+def _refuse_unfit(run: SuiteRun, report: SuiteReport, *, complete: bool) -> None:
+    suite = report.suite
+    whole = all(
+        len(report.results[arm.name]) == len(suite.cases) * arm.decoding.samples for arm in recorded_arms(suite)
+    )
+    if any(result.outcome == "error" and result.role != "excluded" for result in report.fresh):
+        raise UserError("the run has errors")
+    if not (complete and whole) or report.not_run:
+        raise UserError("the run is not complete")
+    if not run.settings.reason and (doubts := list(_doubts(run, report))):
+        raise UserError(f"{some(doubts)}. To record it anyway, say why with --llm-reason TEXT.")
+
+
+def _doubts(run: SuiteRun, report: SuiteReport) -> Iterator[str]:
+    waiting = {item.name for item in run.items if item.gate in report.gates and report.gates[item.gate].lacks_baseline}
+    yield from (f"{outcome.name} is red" for outcome in report.failures if outcome.name not in waiting)
+    for arm in recorded_arms(report.suite):
         try:
-            before = record.recorded.get(arm.name) or read_baseline(record.suite, arm)
+            before = run.baseline(arm.name)
         except UserError as error:
-            return [*doubts, str(error)]
-        if accuracy_fell(record.results[arm.name], before.results):
-            doubts.append(f'accuracy fell in arm "{arm.name}"')
-    return doubts
+            yield str(error)
+            return
+        if not any(result.valid for result in report.results[arm.name]):
+            yield f'no output of arm "{arm.name}" is valid'
+        if lost := len(before.outdated) + sum(result.outcome == "error" for result in before.results):
+            yield f"{plural(lost, 'output')} of the old baseline cannot be compared under today's contract"
+        elif (
+            before.exists
+            and (before.conditions or arm is report.suite.tested)
+            and not any(r.valid for r in before.results)
+        ):
+            yield f'the old baseline has nothing that arm "{arm.name}" can be compared with'
+        elif accuracy_fell(report.results[arm.name], before.at_best(report.results[arm.name])):
+            yield f'accuracy fell in arm "{arm.name}"'

@@ -1,147 +1,232 @@
-"""One suite within one run: what has been asked of it, and what has been worked out so far."""
+"""One suite within one run. It decodes, grades and decides on first need, and each thing once in all processes."""
 
+import dataclasses
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import TracebackType
 
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.gates import obstacles
 from pytest_llmcontract.gates.baseline import Baseline, read_baseline
-from pytest_llmcontract.gates.gate_result import GateResult, decide
-from pytest_llmcontract.gates.lock import Registration, check_registration
-from pytest_llmcontract.gates.rules import counted_cases
-from pytest_llmcontract.grading.batch_results import BatchResults
+from pytest_llmcontract.gates.gate_result import GateResult, awaiting_baseline, counted_cases, decide
+from pytest_llmcontract.gates.locks.lock_file import is_registered
+from pytest_llmcontract.gates.locks.registration import Registrar, Registration
+from pytest_llmcontract.gates.run_verdict import ItemOutcome
+from pytest_llmcontract.generation.generator import CaseArm, GenerationLog, Generator, GetDecoder
+from pytest_llmcontract.grading.grader import Grader, PluginMetric
+from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import SuiteReport
 from pytest_llmcontract.report.notes import notes
-from pytest_llmcontract.session.batch import Runner
+from pytest_llmcontract.session.batch import BatchResults, run_batch
 from pytest_llmcontract.session.expectations import ExpectationCheck, check_expectations
-from pytest_llmcontract.session.shared_state import SharedRunState
-from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.session.items import Item, is_required, items_of
+from pytest_llmcontract.session.settings import Settings
+from pytest_llmcontract.session.shared_state import Key, SharedRunState
+from pytest_llmcontract.suite.arm import BASELINE, baseline_arm
 from pytest_llmcontract.suite.suite import Suite, other_side
-from pytest_llmcontract.values import Decoder, Model, Result
+from pytest_llmcontract.support.text import some
+from pytest_llmcontract.values import Place, Result
 
-if TYPE_CHECKING:
-    from pytest_llmcontract.plugin.settings import Settings
+CASES_PER_BATCH = 512
 
-GetDecoder = Callable[[Model], Decoder]
-CaseArm = tuple[str, str]
-"""A case's ID, and an arm's name."""
+_BATCH = Key[BatchResults]("batch")
+_BASELINE = Key[Baseline]("baseline")
+_GATE = Key[GateResult]("gate")
+_REGISTRATION = Key[Registration]("registration")
+_EXPECTATIONS = Key[ExpectationCheck]("expectations")
+_DESELECTED = Key[frozenset[str]]("deselected")
+_UNLOCKED_FILES = Key[list[str]]("unlocked files")
 
 
 @dataclass(frozen=True)
 class Services:
     """What the suites of a run share."""
 
-    settings: "Settings"
-    ledger: SharedRunState
-    runner: Runner
+    settings: Settings
+    state: SharedRunState
+    generator: Generator
     checker: GrammarChecker
-    root: Path
-    here: Path
-    reported_faults: set[str] = field(default_factory=set)
+    first_to_report: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each fault that many items meet, the suite and the item that report it."""
 
 
 class SuiteRun:
-    def __init__(self, suite: Suite, services: Services) -> None:
-        self.suite = suite
-        self.services = services
-        self.selected_gates: list[GateConfig] = []
-        self.work = BatchResults()
-        self._ledger = services.ledger
-        self._chunk_of: dict[CaseArm, int] = {}
-        self._chunks: list[list[CaseArm]] = []
+    def __init__(self, suite: Suite, services: Services, metrics: Mapping[str, PluginMetric]) -> None:
+        self.suite, self.services, self.settings = suite, services, services.settings
+        self.has_lock = is_registered(suite)
+        self.items = items_of(suite, needs_lock=self.has_lock or self.settings.require_lock)
+        self.excusing_gates: list[GateConfig] = []
+        self.log = GenerationLog()
+        self.gate_results: dict[str, GateResult] = {}
+        self._state, self._file = services.state, suite.path
+        self._grader = Grader(metrics, suite.clusters)
+        self._registrar = Registrar(suite, metrics, self.settings.root)
+        self._batch_of: dict[CaseArm, int] = {}
+        self._batches: list[list[CaseArm]] = []
+        self._crashes: dict[int, tuple[Exception, TracebackType | None]] = {}
         self._results: dict[CaseArm, list[Result]] = {}
 
-    def plan(self, wanted: set[CaseArm], cases_per_chunk: int) -> None:
-        """Every process of a run comes to the same chunks, and each chunk is decoded by one of them."""
+    def plan(
+        self,
+        selected: Sequence[Item],
+        *,
+        deselected: Collection[str] = (),
+        elsewhere: Sequence[Item] = (),
+        outputs: Iterable[CaseArm] = (),
+        cases_per_batch: int = CASES_PER_BATCH,
+    ) -> None:
+        """Every process of a run comes to the same batches, and each batch is decoded by one of them.
+
+        `deselected` names the items that were left out on purpose. Those `elsewhere` are run by another shard, so
+        their gates still excuse misses. `outputs` are wanted besides those that the items need.
+        """
+        self._state.once(_DESELECTED, self._file, lambda: frozenset(deselected))
+        self.excusing_gates = [self.suite.gates[item.gate] for item in [*selected, *elsewhere] if item.kind == "gate"]
+        wanted = {*outputs, *((item.case.id, item.arm) for item in selected if item.case)}
+        wanted.update(*(self._outputs_of(self.suite.gates[item.gate]) for item in selected if item.kind == "gate"))
         wanted_cases = {case for case, _ in wanted}
         cases = [case.id for case in self.suite.cases if case.id in wanted_cases]
-        for first in range(0, len(cases), cases_per_chunk):
-            chunk = [(c, arm) for c in cases[first : first + cases_per_chunk] for arm in self.suite.every_arm]
-            self._chunks.append([output for output in chunk if output in wanted])
-            self._chunk_of |= dict.fromkeys(self._chunks[-1], len(self._chunks) - 1)
+        for first in range(0, len(cases), cases_per_batch):
+            batch = [(case, arm) for case in cases[first : first + cases_per_batch] for arm in self.suite.every_arm]
+            self._batches.append([output for output in batch if output in wanted])
+            self._batch_of |= dict.fromkeys(self._batches[-1], len(self._batches) - 1)
 
-    def outputs_of(self, gate: GateConfig) -> list[CaseArm]:
+    def _outputs_of(self, gate: GateConfig) -> list[CaseArm]:
         arms = [arm for arm in (gate.arm, other_side(gate)) if arm and arm in self.suite.every_arm]
         return [(case.id, arm) for case in counted_cases(self.suite, gate) for arm in arms]
 
     def results(self, outputs: Iterable[CaseArm], decoders: GetDecoder) -> list[Result]:
-        """Decodes on first need."""
         found = []
         for output in outputs:
             if output not in self._results:
-                self._decode(self._chunk_of[output], decoders)
+                self._decode(self._batch_of[output], decoders)
             found += self._results[output]
         return found
 
     def _decode(self, index: int, decoders: GetDecoder) -> None:
+        if index in self._crashes:
+            error, trace = self._crashes[index]
+            raise error.with_traceback(trace)
         suite = self.suite
-        wanted = [(suite.by_id[case], suite.every_arm[arm]) for case, arm in self._chunks[index]]
-        part = f", part {index + 1} of {len(self._chunks)}" if len(self._chunks) > 1 else ""
-        title = f"decoding {suite.path.name}{part}"
-        work = self._ledger.once(
-            suite.path, "work", str(index), lambda: self.services.runner.run(wanted, decoders, title)
-        )
-        self.work.add(work)
-        for result in sorted(work.results, key=lambda result: result.sample):
+        wanted = [(suite.by_id[case], suite.every_arm[arm]) for case, arm in self._batches[index]]
+        part = f", part {index + 1} of {len(self._batches)}" if len(self._batches) > 1 else ""
+
+        def run() -> BatchResults:
+            batch = run_batch(
+                wanted, self.services.generator, self._grader, decoders, f"decoding {suite.path.name}{part}"
+            )
+            self._state.once(_UNLOCKED_FILES, self._file, self._registrar.unlocked_files, str(index))
+            return batch
+
+        try:
+            batch = self._state.once(_BATCH, self._file, run, str(index))
+        except Exception as crash:
+            # Or each of the batch's items would decode it all again.
+            self._crashes[index] = crash, crash.__traceback__
+            raise
+        self.log.add(batch.log)
+        for result in sorted(batch.results, key=lambda result: result.sample):
             self._results.setdefault((result.case, result.arm), []).append(result)
 
-    def verdict(self, name: str, decoders: GetDecoder) -> tuple[GateResult, SuiteReport]:
-        """The gate's verdict, and enough of the run to explain it."""
+    def gate(self, name: str, decoders: GetDecoder) -> tuple[GateResult, SuiteReport]:
+        """The gate's result, and enough of the run to explain it."""
         gate = self.suite.gates[name]
         arm = gate.arm or ""
         recorded = {arm: self.baseline(arm)} if gate.versus == BASELINE and arm not in self.suite.live_baselines else {}
-        work = BatchResults(self.results(self.outputs_of(gate), decoders), decoders=self.work.decoders)
-        record = SuiteReport(self.suite, self.path, work, recorded)
-        others = record.results.get(other_side(gate) or "", [])
-        return self._ledger.once(
-            self.suite.path, "verdict", name, lambda: decide(gate, record.results[arm], others)
-        ), record
+        report = SuiteReport(self.suite, self.path, self.results(self._outputs_of(gate), decoders), self.log, recorded)
+        own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
+
+        def make() -> GateResult:
+            result = decide(gate, own, others, self._obstacle(gate, report))
+            is_first = self.settings.update_baseline and recorded and not recorded[arm].exists
+            return awaiting_baseline(result) if is_first else result
+
+        self.gate_results[name] = self._state.once(_GATE, self._file, make, name)
+        return self.gate_results[name], report
+
+    def _obstacle(self, gate: GateConfig, report: SuiteReport) -> str | None:
+        arm, twin = gate.arm or "", baseline_arm(gate.arm or "")
+        own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
+        found = None
+        if gate.versus == BASELINE and arm in self.suite.live_baselines:
+            served = self.log.served_models.get(arm, set()) & self.log.served_models.get(twin, set())
+            found = obstacles.same_model(report.conditions(arm), report.conditions(twin), served)
+        if gate.versus == BASELINE and not found:
+            found = obstacles.unfit_baseline(gate, own, others, report.recorded.get(arm, Baseline()))
+        if gate.label is not None and not found:
+            found = obstacles.unknown_label(gate.label, [*own, *others], lambda: self._possible_labels(arm))
+        return found
+
+    def _possible_labels(self, arm: str) -> set[str]:
+        """A scorer takes a label from its own code, from the case, or from a value that the schema lists."""
+        contract = self.suite.arms[arm].contract
+        code = self._registrar.code.of(contract.score) if contract.score else None
+        values = [[case.expect, case.tags, case.input] for case in self.suite.cases]
+        return {
+            *(code.strings() if code else ()),
+            *jsontext.strings_in([values, [f.output.schema for f in contract.forms]]),
+        }
 
     def baseline(self, arm: str) -> Baseline:
-        return self._ledger.once(
-            self.suite.path, "baseline", arm, lambda: read_baseline(self.suite, self.suite.arms[arm])
+        return self._state.once(
+            _BASELINE, self._file, lambda: read_baseline(self.suite, self.suite.arms[arm], self._grader), arm
         )
 
     def registration(self) -> Registration:
-        return self._ledger.once(self.suite.path, "registration", "", lambda: check_registration(self.suite))
+        return self._state.once(_REGISTRATION, self._file, self._registrar.check)
 
     def expectations(self) -> ExpectationCheck:
-        checker = self.services.checker
-        return self._ledger.once(self.suite.path, "expectations", "", lambda: check_expectations(self.suite, checker))
+        return self._state.once(
+            _EXPECTATIONS, self._file, lambda: check_expectations(self.suite, self.services.checker)
+        )
 
     @cached_property
     def path(self) -> str:
-        path, root = self.suite.path, self.services.root
+        path, root = self._file, self.settings.root
         return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
     def rerun(self, item: str = "") -> str:
-        target = os.path.relpath(self.suite.path, self.services.here) + (f"::{item}" if item else "")
-        return f"{self.services.settings.command} {shlex.quote(target)}"
+        target = os.path.relpath(self._file, self.settings.here) + (f"::{item}" if item else "")
+        return f"{self.settings.command} {shlex.quote(target)}"
 
-    def record(self, outcomes: Mapping[str, str | None]) -> SuiteReport:
-        """What all the processes have done. `outcomes` has each item that ran, with its message if it failed."""
-
-        def entries(kind: str) -> dict[str, Any]:
-            return self._ledger.entries(self.suite.path, kind)
-
-        work = BatchResults()
-        for chunk in entries("work").values():
-            work.add(chunk)
-        registration, findings = entries("registration").get(""), entries("expectations").get("")
+    def report(self, ran: Mapping[str, ItemOutcome]) -> SuiteReport:
+        """What all the processes have done. `ran` has the outcome of each item that came to one."""
+        state, file = self._state, self._file
+        batches, log = state.entries(_BATCH, file).values(), GenerationLog()
+        for batch in batches:
+            log.add(batch.log)
+        outcomes = {name: outcome for name, outcome in ran.items() if outcome.status != "not_run"}
+        registration = state.entries(_REGISTRATION, file).get("")
+        deselected = state.entries(_DESELECTED, file).get("", frozenset())
+        for item in self.items:
+            if item.name not in outcomes and is_required(item, self.suite):
+                outcomes[item.name] = ItemOutcome(
+                    item.name, item.kind, "deselected" if item.name in deselected else "not_run"
+                )
+        unlocked = sorted({name for names in state.entries(_UNLOCKED_FILES, file).values() for name in names})
+        if unlocked and registration and not registration.faults:
+            fault = (
+                f"grading read {some(unlocked)}, which the lock does not cover. List it under lock_files, "
+                f'or as "!FILE" if it affects no grade. Then: llmcontract register {Place(file)} --reason TEXT'
+            )
+            registration = dataclasses.replace(registration, faults=[fault])
+            outcomes["data files"] = ItemOutcome("data files", "closing", "failed", message=fault)
+        expectations = state.entries(_EXPECTATIONS, file).get("")
         return SuiteReport(
             self.suite,
             self.path,
-            work,
-            entries("baseline"),
-            entries("verdict"),
+            [result for batch in batches for result in batch.results],
+            log,
+            state.entries(_BASELINE, file),
+            state.entries(_GATE, file),
+            list(outcomes.values()),
+            self.has_lock,
             registration,
-            notes(self.suite, work, findings.unenforced if findings else {}, registration),
-            {name: message for name, message in sorted(outcomes.items()) if message is not None},
-            [name for name in entries("required").get("", ["the suite's own items"]) if name not in outcomes],
+            self._registrar.digest(),
+            notes(self.suite, log, expectations.unenforced if expectations else {}, registration),
             self.rerun(),
         )

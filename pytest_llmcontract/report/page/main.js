@@ -1,11 +1,6 @@
 const run = JSON.parse(document.getElementById("data").textContent);
 const isRed = (gate) => gate.verdict === "fail" || gate.verdict === "inconclusive";
 
-function suiteVerdict(suite) {
-  if (suite.gates.some(isRed) || Object.keys(suite.failures).length) return "fail";
-  return suite.notRun.length ? "incomplete" : "pass";
-}
-
 function verdicts(suite, browser) {
   const gates = [...suite.gates.filter(isRed), ...suite.gates.filter((gate) => !isRed(gate))].map((gate) => el("div", { className: "gate" },
     el("div", {},
@@ -77,11 +72,11 @@ function suiteView(suite) {
 }
 
 const page = document.body.appendChild(el("main", {}));
-let current = run.suites.find((suite) => suiteVerdict(suite) === "fail") ?? run.suites[0];
+let current = run.suites.find((suite) => suite.verdict === "fail") ?? run.suites[0];
 
 function draw() {
   const tab = (suite) => el("button", { ariaPressed: String(suite === current), onclick: () => { current = suite; draw(); } },
-    badge(suiteVerdict(suite)), ` ${suite.path}`);
+    badge(suite.verdict), ` ${suite.path}`);
   page.replaceChildren(el("div", {},
     el("h1", {}, "LLM contract", badge(run.verdict)),
     run.problems.map((problem) => pre(problem)),

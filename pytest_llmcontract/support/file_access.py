@@ -1,4 +1,4 @@
-"""Notes which files the user's code reads, and from which lines, so that a lock can cover them."""
+"""Notes which files the user's code opens, and from which lines, so that a lock can cover them."""
 
 import os
 import sys
@@ -14,14 +14,14 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 @dataclass(frozen=True)
-class Read:
+class Access:
     path: Path
+    writes: bool
     callers: tuple[tuple[Path, int], ...]
     """The user's files and lines that led to it, back to the function that we called or the module being imported."""
 
 
-_reads: dict[Read, None] = {}
-_written: set[Path] = set()
+_accesses: dict[Access, None] = {}
 
 
 @cache
@@ -30,9 +30,8 @@ def start() -> None:
     sys.addaudithook(_audit)
 
 
-def reads() -> list[Read]:
-    """A file that the code also wrote is its own cache or log, and is left out."""
-    return [read for read in list(_reads) if read.path not in _written]
+def accesses() -> list[Access]:
+    return list(_accesses)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -46,10 +45,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     path = Path(name).absolute()
     if path.parent.name == "__pycache__" and path.suffix == ".pyc":
         path = path.parent.with_name(path.name.partition(".")[0] + ".py")
-    if event == "open" and arguments[2] & _WRITING:
-        _written.add(path)
-    elif not is_installed(path):
-        _reads[Read(path, callers)] = None
+    if not is_installed(path):
+        _accesses[Access(path, event == "open" and bool(arguments[2] & _WRITING), callers)] = None
 
 
 def _callers(frame: FrameType | None) -> tuple[tuple[Path, int], ...]:

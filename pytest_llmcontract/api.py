@@ -1,0 +1,108 @@
+"""Runs a suite from Python, with no pytest session."""
+
+import dataclasses
+import html
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.gates.run_verdict import Verdict
+from pytest_llmcontract.plugin.project import project_of
+from pytest_llmcontract.report import phrases, terminal
+from pytest_llmcontract.report.data import RunReport
+from pytest_llmcontract.report.folder import mark_incomplete
+from pytest_llmcontract.report.results import write_results
+from pytest_llmcontract.report.summary import Summary, as_row, summary
+from pytest_llmcontract.session.checks import check
+from pytest_llmcontract.session.run import Run
+from pytest_llmcontract.session.settings import read_settings
+from pytest_llmcontract.session.shared_state import SharedRunState
+from pytest_llmcontract.support.progress import Progress
+from pytest_llmcontract.support.text import printable
+from pytest_llmcontract.values import Json, Result
+
+StrPath = str | os.PathLike[str]
+
+
+class Report:
+    """What `run` found."""
+
+    def __init__(self, run: RunReport) -> None:
+        self._run, (self._suite,) = run, run.suites
+        self.verdict: Verdict = run.verdict
+        self.summary: Summary = summary(run)
+        self.gates: Mapping[str, GateResult] = self._suite.gates
+        self.failures: Mapping[str, str] = {outcome.name: outcome.message for outcome in self._suite.failures}
+        self.results: Sequence[Result] = [each for arm in self._suite.suite.arms for each in self._suite.results[arm]]
+
+    def rows(self) -> list[dict[str, Json]]:
+        """One for each result, with its case's input, for a data frame."""
+        cases = self._suite.suite.by_id
+        return [as_row(result) | {"input": cases[result.case].input} for result in self.results]
+
+    def __repr__(self) -> str:
+        return printable("\n".join(text for text, _ in terminal.lines(self._run, self.summary)))
+
+    def _repr_html_(self) -> str:
+        rules = self._suite.suite.gates
+        gates = [[name, each.verdict, phrases.gate_figures(rules[name], each)] for name, each in self.gates.items()]
+        failures = [[name, "fail", message] for name, message in self.failures.items()]
+        tables = [
+            [
+                ["", "verdict", ""],
+                [self._suite.path, self.verdict, phrases.run_line(self._suite)],
+                *gates,
+                *failures[:20],
+            ],
+            phrases.metric_table(self.summary["suites"][0]),
+        ]
+        return "".join(
+            f"<table>{_row('th', head)}{''.join(_row('td', row) for row in rows)}</table>" for head, *rows in tables
+        )
+
+
+def _row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def run(
+    suite: StrPath,
+    *,
+    model: StrPath | None = None,
+    backend: str | None = None,
+    url: str | None = None,
+    baseline: StrPath | None = None,
+    update_baseline: bool = False,
+    reason: str | None = None,
+    require_lock: bool = False,
+    out: StrPath | None = None,
+    cache: StrPath | None = None,
+    no_cache: bool = False,
+    batch: int | None = None,
+    trace: bool = False,
+) -> Report:
+    """Runs one suite as `pytest --llm-contract` does. Each keyword is the `--llm-` option of that name."""
+    values = {"model": model, "backend": backend, "url": url, "baseline": baseline, "reason": reason}
+    values |= {"out": out, "cache": cache, "batch": None if batch is None else str(batch)}
+    switches = {"update-baseline": update_baseline, "require-lock": require_lock, "no-cache": no_cache, "trace": trace}
+    given = {name: os.fspath(value) for name, value in values.items() if value is not None}
+    path = Path(suite).absolute()
+    with project_of(path) as project:
+        standing = project.options.given
+        options = dataclasses.replace(
+            project.options, given={**standing, **given, **{k: True for k, on in switches.items() if on}}
+        )
+        mark_incomplete(options.out)
+        settings = read_settings(options)
+        with closing(Run(settings, project.extensions, Progress(sys.stderr), SharedRunState())) as whole:
+            suite_run = whole.open_suite(path)
+            suite_run.plan(suite_run.items)
+            with closing(whole.make_decoders()) as decoders:
+                outcomes = [check(suite_run, item, decoders) for item in suite_run.items]
+            concluded = whole.conclude({suite_run: {outcome.name: outcome for outcome in outcomes}})
+    report = Report(concluded)
+    write_results(settings.out, concluded, report.summary, settings.root)
+    return report

@@ -1,0 +1,177 @@
+"""A metric's value over some results, and its interval.
+
+The value pools all the outputs that the metric counts. The interval takes all outputs of one cluster as a single
+piece of evidence. A case that shares no cluster is a cluster of its own, with all its samples.
+"""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, partial
+
+from pytest_llmcontract.contract import compare
+from pytest_llmcontract.gates import intervals
+from pytest_llmcontract.gates.metrics import Exact, Metric, Scorer, abstained_rightly, answered
+from pytest_llmcontract.languages import jsontext, pointer
+from pytest_llmcontract.values import Result
+
+IntervalAt = Callable[[float, float], intervals.Interval]
+"""The interval at a level, were there this many times as many cases, with the same rates."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: Fraction
+    n: int
+    """The cases counted."""
+    interval_at: IntervalAt | None = None
+    cautious_at: IntervalAt | None = None
+    """A wider one to decide by, where the usual one lets too many through."""
+    clusters: int | None = None
+    """Given where there are fewer clusters than cases."""
+    outputs: int | None = None
+    """Given where cases count with different numbers of samples."""
+
+    def interval(self, level: float = intervals.DEFAULT_LEVEL) -> intervals.Interval | None:
+        return self.interval_at(level, 1) if self.interval_at else None
+
+
+@dataclass(frozen=True)
+class Tally:
+    total: Exact
+    by_case: Mapping[str, int]
+    by_cluster: Mapping[str, int]
+    """How many outputs were counted in each."""
+
+    @property
+    def mean(self) -> Fraction:
+        return Fraction(self.total) / sum(self.by_case.values())
+
+    @cached_property
+    def effective_n(self) -> float:
+        """Kish's effective sample size: the number of clusters if they are equal, and fewer if some weigh more."""
+        sizes = self.by_cluster.values()
+        return sum(sizes) ** 2 / sum(size * size for size in sizes)
+
+    @cached_property
+    def correction(self) -> float:
+        """A continuity correction for unequal clusters, where one large cluster can move the value by a long step.
+
+        It is half of that step, counted in effective cases, and fades to nothing as the sizes become equal.
+        """
+        sizes, n = self.by_cluster.values(), self.effective_n
+        return 0.5 * max(sizes) / sum(sizes) * n * math.sqrt(max(0.0, 1 - n / len(sizes)))
+
+    @property
+    def clusters(self) -> int | None:
+        return len(self.by_cluster) if len(self.by_cluster) < len(self.by_case) else None
+
+
+def tally(results: Iterable[Result], scorer: Scorer) -> Tally:
+    scored = [(result, score) for result in results if (score := scorer(result)) is not None]
+    return Tally(
+        sum(score for _, score in scored),
+        Counter(result.case for result, _ in scored),
+        Counter(result.cluster or result.case for result, _ in scored),
+    )
+
+
+def case_scores(results: Iterable[Result], scorer: Scorer) -> dict[str, Exact]:
+    """With several samples, a case's score is their mean."""
+    samples: dict[str, list[Exact]] = {}
+    for result in results:
+        if (score := scorer(result)) is not None:
+            samples.setdefault(result.case, []).append(score)
+    return {case: +own[0] if len(own) == 1 else Fraction(sum(own)) / len(own) for case, own in samples.items()}
+
+
+def rate(value: Fraction, counted: Tally) -> Estimate:
+    size = counted.effective_n
+
+    def interval(level: float, times: float, correction: float = 0) -> intervals.Interval:
+        n = size * times
+        hits = float(value) * n
+        return intervals.wilson(hits - correction, n, level)[0], intervals.wilson(hits + correction, n, level)[1]
+
+    cautious = partial(interval, correction=counted.correction) if counted.correction else None
+    return dataclasses.replace(_mean(value, counted), interval_at=interval, cautious_at=cautious)
+
+
+def paired(gained: Exact, lost: Exact, counted: Tally) -> Estimate:
+    """`gained` and `lost` are shares of all the cases."""
+    size = counted.effective_n
+
+    def interval(level: float, times: float, correction: float = 0) -> intervals.Interval:
+        n = size * times
+        low, high = intervals.tango(float(gained) * n, float(lost) * n, n, level)
+        return low - correction / n, high + correction / n
+
+    cautious = partial(interval, correction=counted.correction) if counted.correction else None
+    return Estimate(Fraction(gained - lost), len(counted.by_case), interval, cautious, counted.clusters)
+
+
+def discrimination(recall: Fraction, should: Tally, answering: Fraction, others: Tally) -> Estimate:
+    one, other = should.by_cluster, others.by_cluster
+    # A cluster that holds both kinds of case may lift both rates at once. This is the most that it can.
+    overlap = sum(size * other.get(name, 0) for name, size in one.items())
+    correlation = -overlap / math.hypot(*one.values()) / math.hypot(*other.values())
+    sizes = should.effective_n, others.effective_n
+
+    def interval(level: float, times: float, correction: float = 0) -> intervals.Interval:
+        n, other_n = (size * times for size in sizes)
+        counts = float(recall) * n, n, float(1 - answering) * other_n, other_n
+        return intervals.newcombe(*counts, level, correction, correlation)
+
+    cases, clusters = len(should.by_case) + len(others.by_case), len({*one, *other})
+    # Uncorrected, it passes up to 7% of the candidates that are exactly at the threshold, on 50 cases.
+    cautious = partial(interval, correction=max(0.5, should.correction, others.correction))
+    return Estimate(recall + answering - 1, cases, interval, cautious, clusters if clusters < cases else None)
+
+
+def estimate(metric: Metric, results: Sequence[Result], at: str | None = None) -> Estimate | None:
+    """None where there is nothing to count, as when the model did not run."""
+    if all(result.outcome == "error" for result in results):
+        return None
+    if metric.kind == "f1":
+        return _macro_f1(metric, results, pointer.parse(at or ""))
+    if metric.kind == "discrimination":
+        should, others = both_sides(results)
+        return discrimination(should.mean, should, others.mean, others) if should.by_case and others.by_case else None
+    if not (counted := tally(results, metric.scorer)).by_case:
+        return None
+    return (_mean if metric.kind == "mean" else rate)(counted.mean, counted)
+
+
+def both_sides(results: Sequence[Result]) -> tuple[Tally, Tally]:
+    """The cases that should abstain, and those that should answer."""
+    return tally(results, abstained_rightly), tally(results, answered)
+
+
+def _mean(value: Fraction, counted: Tally) -> Estimate:
+    sizes = counted.by_case.values()
+    return Estimate(value, len(sizes), clusters=counted.clusters, outputs=sum(sizes) if len(set(sizes)) > 1 else None)
+
+
+def classes(result: Result, steps: pointer.Steps, *, right: bool) -> tuple[str, str | None]:
+    """The expected class and the predicted one. An output that is not valid predicts none."""
+    options = [
+        "(absent)" if compare.is_absent(o) else jsontext.dumps(o) for o in compare.expected_at(result.expect, steps)
+    ]
+    found = next((jsontext.dumps(value) for _, value in pointer.find(result.answer, steps)), "(absent)")
+    if right:
+        return (found, found) if found in options else (options[0], options[0])
+    return options[0], found if result.valid else None
+
+
+def _macro_f1(metric: Metric, results: Sequence[Result], steps: pointer.Steps) -> Estimate | None:
+    counted = [(result, right) for result in results if (right := metric.scorer(result)) is not None]
+    if not counted:
+        return None
+    pairs = [classes(result, steps, right=bool(right)) for result, right in counted]
+    hits = Counter(expected for (expected, _), (_, right) in zip(pairs, counted, strict=True) if right)
+    mentions = Counter(name for pair in pairs for name in pair if name is not None)
+    mean = sum(Fraction(2 * hits[name], count) for name, count in mentions.items()) / len(mentions)
+    return Estimate(Fraction(mean), len({result.case for result, _ in counted}))

@@ -1,0 +1,1 @@
+"""Locks: what they freeze, and how they are checked."""

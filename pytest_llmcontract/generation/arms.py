@@ -1,0 +1,101 @@
+"""What each mode of arm asks of its model, and whether it asks again."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Protocol
+
+from pytest_llmcontract.loading.config import Mode
+from pytest_llmcontract.suite.arm import Arm, baseline_arm
+from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.values import Case, Message, Request, Result
+
+RESAMPLE_TEMPERATURE = 0.8
+RETRY_MESSAGE = "That answer is not valid: {reason}\nAnswer again, with only the corrected output."
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at one output."""
+
+    case: Case
+    arm: Arm
+    sample: int
+    messages: list[Message]
+    temperature: float
+    number: int = 0
+    tokens_before: int = 0
+
+    @property
+    def is_last(self) -> bool:
+        return self.number + 1 == self.arm.attempts
+
+    def request(self, *, trace: bool) -> Request:
+        arm, case, constrained = self.arm, self.case, STRATEGIES[self.arm.mode].constrained
+        return Request(
+            self.messages,
+            case.input,
+            case.id,
+            arm.name.removesuffix(baseline_arm("")),
+            self.sample,
+            self.number,
+            arm.contract.form(case.input, case.place).constraint if constrained else None,
+            arm.engine,
+            arm.decoding.max_tokens,
+            self.temperature,
+            # Not from the arm, so that arms draw the same numbers and differ only where they must.
+            seed=int(digest([arm.decoding.seed, case.id, self.sample, self.number])[:8], 16) >> 1,
+            trace=trace,
+        )
+
+
+class Strategy(Protocol):
+    constrained: bool
+
+    def again(self, attempt: Attempt, invalid: Result) -> Attempt | None:
+        """How to ask again after an invalid output, if at all."""
+
+
+@dataclass
+class AskOnce:
+    constrained: bool = False
+
+    def again(self, attempt: Attempt, invalid: Result) -> None:
+        return None
+
+
+class Resample:
+    constrained = False
+
+    def again(self, attempt: Attempt, invalid: Result) -> Attempt:
+        return dataclasses.replace(attempt, temperature=attempt.temperature or RESAMPLE_TEMPERATURE)
+
+
+class Retry:
+    constrained = False
+
+    def again(self, attempt: Attempt, invalid: Result) -> Attempt:
+        answer = Message(role="assistant", content=invalid.text)
+        complaint = Message(role="user", content=RETRY_MESSAGE.format(reason=invalid.reason))
+        return dataclasses.replace(attempt, messages=[*attempt.messages, answer, complaint])
+
+
+STRATEGIES: dict[Mode, Strategy] = {
+    "constrained": AskOnce(constrained=True),
+    "free": AskOnce(),
+    "gold": AskOnce(),
+    "resample": Resample(),
+    "retry": Retry(),
+}
+
+
+def first_attempts(case: Case, arm: Arm) -> list[Attempt]:
+    messages, decoding = arm.messages(case), arm.decoding
+    return [Attempt(case, arm, sample, messages, decoding.temperature or 0) for sample in range(decoding.samples)]
+
+
+def next_attempt(attempt: Attempt, result: Result) -> Attempt | None:
+    """None if the result stands."""
+    if result.valid or result.outcome == "error" or attempt.is_last:
+        return None
+    again = STRATEGIES[attempt.arm.mode].again(attempt, result)
+    return again and dataclasses.replace(again, number=attempt.number + 1, tokens_before=result.tokens or 0)
