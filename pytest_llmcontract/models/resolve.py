@@ -1,20 +1,21 @@
 """Finds a model's files, on disk or on the Hugging Face Hub."""
 
+import glob
 import json
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from pytest_llmcontract.models.gguf_files import choose_gguf, parts_of
+from pytest_llmcontract.models.hub import download, list_files
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.support.progress import Progress
-from pytest_llmcontract.support.text import clip, some
 from pytest_llmcontract.values import Json, Place, UserError
 
-_QUANTISATION = re.compile(r"(?P<name>.+):(?P<type>[A-Za-z]{1,5}\d\w*)")
+_QUANTISATION = re.compile(r"(?P<name>.+):(?P<type>(?i:UD-)?[A-Za-z]{1,5}\d\w*)")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_OF_REPOSITORY = re.compile(rf"(?P<name>{_REPOSITORY.pattern}):(?P<file>.+\.(?i:gguf))")
 _SETTINGS = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
 _SETTINGS += ["chat_template.*", "adapter_config.json", "*.safetensors.index.json"]
 
@@ -32,15 +33,17 @@ class Source:
 
     def weights(self) -> list[Path]:
         if self.is_gguf:
-            shards = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", self.path.name)
-            names = shards and [f"{shards[1]}-{n + 1:05}-of-{shards[2]}.gguf" for n in range(int(shards[2]))]
-            return [self.path.with_name(name) for name in names or [self.path.name]]
+            return [self.path.with_name(name) for name in parts_of(self.path.name)]
         # The same order of preference as transformers has.
         for name in ("model.safetensors", "adapter_model.safetensors"):
             if (self.path / name).exists():
                 return [self.path / name]
         index = read_json(self.path, "model.safetensors.index.json").get("weight_map", {})
         return [self.path / name for name in sorted(set(index.values()))]
+
+    def size(self) -> int:
+        """The bytes of the weights on disk."""
+        return sum(path.stat().st_size for path in self.weights() if path.exists())
 
     def settings(self) -> list[Path]:
         """The files beside the weights that can change an answer."""
@@ -75,58 +78,32 @@ def resolve(
         return Source(path, quantisation)
     if path.is_dir():
         check(path)
+    elif one := _FILE_OF_REPOSITORY.fullmatch(model):
+        snapshot = download(one["name"], hub_revision, _SETTINGS, progress)
+        return _download_gguf(one["name"], snapshot, one["file"], progress)
     elif name.lower().endswith(".gguf") or not _REPOSITORY.fullmatch(name):
         raise UserError(f'model "{model}" not found: there is no file or folder {path}')
     else:
-        path = _download(name, hub_revision, _SETTINGS, progress)
-        if not any(path.glob("*config.json")) or name.lower().endswith("gguf"):
-            return _download_gguf(name, path.name, quantisation or "Q4_K_M", progress)
+        path = download(name, hub_revision, _SETTINGS, progress)
+        if _is_gguf_repository(name, path):
+            return _download_gguf(name, path, quantisation, progress)
         check(path)
-        _download(name, path.name, [*_SETTINGS, "model*.safetensors", "adapter_model.safetensors"], progress)
+        download(name, path.name, [*_SETTINGS, "model*.safetensors", "adapter_model.safetensors"], progress)
     source = Source(path, quantisation)
     if not source.weights():
         raise UserError(f'model "{model}" has no safetensors weights')
     return source
 
 
-def _download_gguf(repository: str, commit: str, quantisation: str, progress: Progress) -> Source:
-    either_case = "".join(f"[{letter}{letter.lower()}]" for letter in quantisation)
-    patterns = [f"*[-.]{either_case}.gguf", f"*[-.]{either_case}-0*-of-*.gguf"]
-    folder = _download(repository, commit, patterns, progress)
-    files = sorted(p for pattern in patterns for p in folder.glob(pattern) if "mmproj" not in p.name)
-    if not files:
-        raise UserError(f'model "{repository}" has neither a checkpoint nor a {quantisation} GGUF file')
-    if set(files) != set(Source(files[0]).weights()):
-        raise UserError(f'model "{repository}" has several {quantisation} files: {some(p.name for p in files)}')
-    return Source(files[0])
+def _download_gguf(repository: str, snapshot: Path, wanted: str | None, progress: Progress) -> Source:
+    files = choose_gguf(repository, list_files(repository, snapshot), wanted)
+    folder = download(repository, snapshot.name, list(map(glob.escape, files)), progress, subfolders=True)
+    return Source(folder / files[0])
 
 
-def _download(repository: str, revision: str | None, patterns: list[str], progress: Progress) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
-    from tqdm.auto import tqdm
-
-    with progress.task(f"downloading {repository}", "B") as update:
-
-        class Relay(tqdm):  # type: ignore[type-arg]
-            def display(self, *_: Any, **__: Any) -> None:
-                if self.unit == "B":
-                    update(self.n, self.total or 0)
-
-            def close(self) -> None:
-                self.disable = True
-
-        try:
-            folder = snapshot_download(
-                repository,
-                revision=revision,
-                allow_patterns=patterns,
-                ignore_patterns="*/*",
-                tqdm_class=Relay,
-            )
-        except Exception as error:
-            cause = clip(" ".join(str(error).split()), 300)
-            raise UserError(
-                f'model "{repository}" not found: it is not a local path, and the Hugging Face Hub says: {cause}'
-            ) from None
-    return Path(str(folder))
+def _is_gguf_repository(repository: str, snapshot: Path) -> bool:
+    """Some have a config.json too, and some checkpoints have GGUF files beside their own weights."""
+    if repository.lower().endswith("gguf") or not any(snapshot.glob("*config.json")):
+        return True
+    kinds = {Path(name).suffix for name in list_files(repository, snapshot)}
+    return ".gguf" in kinds and ".safetensors" not in kinds
