@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -18,6 +19,10 @@ from pytest_llmcontract.values import Json, Place, UserError
 # NumPy has no bfloat16, so those tensors travel as their bits.
 _STORAGE = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 _FILE_TYPES = {"F32": "ALL_F32", "F16": "MOSTLY_F16", "BF16": "MOSTLY_BF16"}
+_ROTATES_PAIRS = {"llama", "granite", "smollm3"}
+
+_Stored: TypeAlias = tuple[str, NDArray[np.generic], str]
+"""A tensor of a checkpoint: its name, data and precision."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class _Tensor:
     data: NDArray[np.generic]
     precision: str
     rotary_heads: int = 0
-    """For Llama's Q and K: llama.cpp rotates neighbouring pairs, where transformers rotates halves."""
+    """For Q and K in some families: llama.cpp rotates neighbouring pairs, where transformers rotates halves."""
 
     @property
     def written_precision(self) -> str:
@@ -69,13 +74,13 @@ def _tensors(source: Source, config: Mapping[str, Json]) -> dict[str, _Tensor]:
     heads = {"attn_q": config["num_attention_heads"], "attn_k": config["num_key_value_heads"]}
     tensors = {}
     for file in source.weights():
-        for theirs, data, precision in _read_safetensors(file):
+        for theirs, data, precision in _as_in_llama(_read_safetensors(file)):
             if theirs.endswith(".inv_freq"):
                 continue
             ours = names.get_name(theirs, try_suffixes=(".weight", ".bias"))
             if ours is None:
                 raise Place(file).error(f"cannot convert the unknown tensor {theirs}")
-            rotary_heads = heads.get(ours.split(".")[-2], 0) if config["family"] == "llama" else 0
+            rotary_heads = heads.get(ours.split(".")[-2], 0) if config["family"] in _ROTATES_PAIRS else 0
             tensors[ours] = _Tensor(data, precision, rotary_heads)
     # llama.cpp takes the embeddings as the head whenever there is no head, which is right only if tied.
     if "output.weight" not in tensors and not config.get("tie_word_embeddings"):
@@ -85,7 +90,17 @@ def _tensors(source: Source, config: Mapping[str, Json]) -> dict[str, _Tensor]:
     return tensors
 
 
-def _read_safetensors(file: Path) -> Iterator[tuple[str, NDArray[np.generic], str]]:
+def _as_in_llama(stored: Iterator[_Stored]) -> Iterator[_Stored]:
+    """Granite 4 has other names for its feed-forward layers, and keeps two of their matrices as one."""
+    for name, data, precision in stored:
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(("mlp.gate_proj", "mlp.up_proj"), np.split(data, 2), strict=True):
+                yield name.replace("shared_mlp.input_linear", part), half, precision
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), data, precision
+
+
+def _read_safetensors(file: Path) -> Iterator[_Stored]:
     try:
         content = np.memmap(file, np.uint8, "r")
         body = 8 + int.from_bytes(content[:8].tobytes(), "little")
@@ -124,6 +139,11 @@ def _describe_network(writer: gguf.GGUFWriter, config: Mapping[str, Json]) -> No
     if config["rope"]["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(config["rope"]["factor"])
+    if config["family"] == "granite":
+        writer.add_attention_scale(config.get("attention_multiplier", 1.0))
+        writer.add_embedding_scale(config.get("embedding_multiplier", 1.0))
+        writer.add_residual_scale(config.get("residual_multiplier", 1.0))
+        writer.add_logit_scale(config.get("logits_scaling", 1.0))
 
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, width: int) -> None:
@@ -162,7 +182,7 @@ def _pre_tokenizer_name(settings: Mapping[str, Json]) -> str | None:
     declared = settings.get("pre_tokenizer") or {}
     steps = declared.get("pretokenizers", [declared])
     kinds = [step.get("type") for step in steps]
-    if settings.get("model", {}).get("type") != "BPE":
+    if settings.get("model", {}).get("type") != "BPE" or not settings["model"].get("merges"):
         return None
     if kinds == ["Digits", "ByteLevel"] and steps[0]["individual_digits"]:
         return "smollm"
