@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from tiny_models import answers, ask, make_checkpoint
+from tiny_models import answers, ask, make_checkpoint, small_checkpoint
 
 from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding.backends.llama_cpp import LlamaSequences
@@ -39,7 +39,7 @@ def logit_error(folder):
     ours.prepare([prompt], 8, 1)
     sequences, logits = ours.start([prompt])
     rows, tokens = [logits.scores(0).copy()], list(prompt.tokens)
-    for token in (504, 1686, 314):
+    for token in (204, 86, 114):
         rows.append(ours.extend(sequences, [token]).scores(0).copy())
         tokens.append(token)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -47,9 +47,11 @@ def logit_error(folder):
     return np.abs(np.array(rows) - theirs).max() / np.ptp(theirs)
 
 
-@pytest.mark.parametrize("kind", ["llama", "llama3", "llama-linear", "qwen2", "qwen3"])
-def test_logits_agree_on_each_family(tmp_path, smol, own_home, kind):
-    assert logit_error(make_checkpoint(tmp_path, kind, smol)) < 0.002
+@pytest.mark.parametrize(
+    "kind", ["llama", "llama3", "llama-linear", "qwen2", "qwen3", "mistral", "smollm3", "granite3", "granite4"]
+)
+def test_logits_agree_on_each_family(tmp_path, own_home, kind):
+    assert logit_error(small_checkpoint(tmp_path, kind)) < 0.002
 
 
 @pytest.mark.real_model
@@ -79,18 +81,32 @@ def test_token_ids_agree_from_the_checkpoint_and_from_its_gguf(tmp_path, tiny, o
         assert list(Chat(ours.tokenizer, {}).encode(CHAT).tokens) == theirs
 
 
+_GRANITE_4 = {"architectures": ["GraniteMoeHybridForCausalLM"], "layer_types": ["attention"] * 2}
+_GRANITE_4 |= {"num_local_experts": 0, "position_embedding_type": "rope"}
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "yarn"),
         ({"quantization_config": {"bits": 4}}, "already quantised"),
+        ({"architectures": ["MistralForCausalLM"], "sliding_window": 512}, "window of 512"),
+        ({"architectures": ["SmolLM3ForCausalLM"], "no_rope_layers": [1, 0]}, "every fourth"),
+        (_GRANITE_4 | {"layer_types": ["mamba", "attention"]}, "Mamba"),
+        (_GRANITE_4 | {"num_local_experts": 4}, "experts"),
+        (_GRANITE_4 | {"position_embedding_type": "nope"}, "no RoPE"),
     ],
 )
 def test_what_has_not_been_compared_is_refused(tmp_path, tiny, change, cause):
     (tmp_path / "config.json").write_text(json.dumps(json.loads((tiny / "config.json").read_text()) | change))
     with pytest.raises(UserError, match=f"{cause}.*--llm-backend transformers"):
         convertible_config(tmp_path)
+
+
+def test_a_mistral_is_never_run_past_its_sliding_window(tmp_path, own_home):
+    folder = small_checkpoint(tmp_path, "mistral", sliding_window=4096, max_position_embeddings=32768)
+    assert "in a context of 4,096" in answers(folder, [ask("a" * 4096)])[0].error
 
 
 @pytest.fixture(scope="module")

@@ -8,15 +8,12 @@ import torch
 import transformers
 import xgrammar
 from projects import closed
-from tiny_models import answers, ask, make_checkpoint
+from tiny_models import answers, ask, generate_here, make_checkpoint, on_transformers
 from xgrammar.contrib.hf import LogitsProcessor
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.decoding import events, hardware
+from pytest_llmcontract.decoding import hardware
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
-from pytest_llmcontract.decoding.local_settings import LocalSettings
-from pytest_llmcontract.decoding.model_worker import ModelWorker
-from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.values import UserError
 
 SCHEMA = json.dumps(closed(colour={"enum": ["red", "green"]}, why={"type": "string"}))
@@ -61,22 +58,13 @@ def one_at_a_time(folder, tokenizer_from, adapter=None):
         yield tokenizer.decode(output[0, prompt["input_ids"].shape[1] :]).removesuffix("<|im_end|>")
 
 
-def host(folder, adapter=None):
-    return ModelWorker(
-        "pytest_llmcontract.decoding.backends.transformers:load",
-        LocalSettings(Source(folder), adapter and Source(adapter), dtype="float32"),
-    )
-
-
 def texts(loaded, batch=None):
-    steps = [event for event in loaded.generate(dict(enumerate(REQUESTS)), batch) if isinstance(event, events.Step)]
-    ended = {index: generation for step in steps for index, generation in step.ended.items()}
-    return [ended[index].text for index in range(len(REQUESTS))]
+    return [generation.text for generation in generate_here(loaded, REQUESTS, batch)]
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "sliding", "mixed", "hybrid"])
 def test_batched_equals_alone(tmp_path, smol, kind):
-    loaded = host(make_checkpoint(tmp_path, kind, smol))
+    loaded = on_transformers(make_checkpoint(tmp_path, kind, smol))
     assert texts(loaded) == texts(loaded, batch=3) == list(one_at_a_time(tmp_path, smol))
 
 
@@ -96,14 +84,16 @@ def test_an_adapter_is_applied_and_one_that_does_not_fit_is_refused(tmp_path, ti
         tmp_path / "lora"
     )
     assert (
-        texts(host(tiny)) != texts(host(tiny, tmp_path / "lora")) == list(one_at_a_time(tiny, smol, tmp_path / "lora"))
+        texts(on_transformers(tiny))
+        != texts(on_transformers(tiny, tmp_path / "lora"))
+        == list(one_at_a_time(tiny, smol, tmp_path / "lora"))
     )
     with pytest.raises(UserError, match="does not fit"):
-        host(make_checkpoint(tmp_path / "deeper", "llama", smol, num_hidden_layers=3), tmp_path / "lora")
+        on_transformers(make_checkpoint(tmp_path / "deeper", "llama", smol, num_hidden_layers=3), tmp_path / "lora")
 
 
 def test_the_batch_is_halved_when_memory_runs_out(tiny, monkeypatch):
-    loaded, forward, refused = host(tiny), PackedSequences._forward, []
+    loaded, forward, refused = on_transformers(tiny), PackedSequences._forward, []
     roomy = texts(loaded)
 
     def cramped(self, runs):
@@ -119,7 +109,7 @@ def test_the_batch_is_halved_when_memory_runs_out(tiny, monkeypatch):
 def test_the_models_own_sampling_defaults_do_not_apply(tmp_path, tiny):
     folder = shutil.copytree(tiny, tmp_path / "model")
     (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 5.0, "repetition_penalty": 9.0}')
-    assert texts(host(folder)) == texts(host(tiny))
+    assert texts(on_transformers(folder)) == texts(on_transformers(tiny))
 
 
 def test_xdist_workers_share_out_the_visible_gpus(monkeypatch):

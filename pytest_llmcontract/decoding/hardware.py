@@ -1,18 +1,54 @@
-"""Finds the devices at hand, without importing any back end."""
+"""Finds the devices at hand, without importing any back end into this process."""
 
 import ctypes
 import importlib.util
 import os
+from collections.abc import Iterator
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+from pytest_llmcontract.support.machine import memory
+from pytest_llmcontract.support.text import clip
+from pytest_llmcontract.support.worker import Worker
+from pytest_llmcontract.values import UserError
+
+# Each back end's package, and the library that a build of it has for each kind of GPU.
+_BUILDS = {
+    "transformers": ("torch", {"cuda": "*torch_cuda*", "rocm": "*torch_hip*"}),
+    "llama.cpp": (
+        "llama_cpp",
+        {
+            "cuda": "*ggml-cuda*",
+            "metal": "*ggml-metal*",
+            "rocm": "*ggml-hip*",
+            "sycl": "*ggml-sycl*",
+            "vulkan": "*ggml-vulkan*",
+        },
+    ),
+}
+_DRIVER = "libcuda.so.1"
+_PROBE_SECONDS = 300
+
 
 def device(backend: str) -> str:
-    if backend == "transformers":
-        return "cuda" if _ships("torch", "*torch_cuda*") and cuda_devices() else "cpu"
-    if _ships("llama_cpp", "*ggml-cuda*") and cuda_devices():
-        return "cuda"
-    return "metal" if _ships("llama_cpp", "*ggml-metal*") else "cpu"
+    """Where the back end will run. A build for a GPU is not enough: the driver may be too old for it."""
+    built_for = _built_for(backend)
+    return built_for if built_for and _gpu_fault(backend) is None else "cpu"
+
+
+def unused_gpu(backend: str) -> str | None:
+    """A note for the report, if the back end runs on the CPU beside an NVIDIA GPU."""
+    if not cuda_devices() or device(backend) != "cpu":
+        return None
+    cause = _gpu_fault(backend) if _built_for(backend) else f"{_BUILDS[backend][0]} was built without CUDA"
+    return f"a CUDA GPU is present, but {backend} ran on the CPU: {cause}"
+
+
+def _built_for(backend: str) -> str | None:
+    package, libraries = _BUILDS[backend]
+    kinds = (kind for kind, library in libraries.items() if _ships(package, library))
+    return next((kind for kind in kinds if kind != "cuda" or cuda_devices()), None)
 
 
 def _ships(package: str, library: str) -> bool:
@@ -23,11 +59,53 @@ def _ships(package: str, library: str) -> bool:
 @cache
 def cuda_devices() -> int:
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(_DRIVER)
     except OSError:
         return 0
     count = ctypes.c_int()
     return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
+@cache
+def _gpu_fault(backend: str) -> str | None:
+    """Why the back end cannot use the GPU that it was built for. None if it can."""
+    with closing(Worker(f"{__name__}:_Probe")) as worker:
+        try:
+            list(worker.stream("use_gpu", backend, idle_timeout=_PROBE_SECONDS))
+        except UserError as error:
+            return clip(str(error), 300)
+    return None
+
+
+class _Probe:
+    def use_gpu(self, backend: str) -> Iterator[None]:
+        if backend == "transformers":
+            import torch
+
+            # A kernel has to run: a build may see a GPU, and have no code for its generation.
+            torch.ones(1, device="cuda").add_(1).item()
+        else:
+            import llama_cpp
+
+            llama_cpp.llama_backend_init()
+            if not llama_cpp.llama_supports_gpu_offload():
+                raise UserError("it finds no GPU that its build can use")
+        yield None
+
+
+def device_memory(kind: str, gpus: int = 1) -> int:
+    """The bytes that this many devices of a kind hold. Main memory stands in for a GPU that is not NVIDIA's."""
+    if kind != "cuda":
+        return memory()
+    driver, handle, size = ctypes.CDLL(_DRIVER), ctypes.c_int(), ctypes.c_size_t()
+    driver.cuDeviceGet(ctypes.byref(handle), 0)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(size), handle)
+    return size.value * gpus
+
+
+def fits_one_gpu(weights: int, gpu_memory: int) -> bool:
+    """With a quarter left for the cache."""
+    return weights <= gpu_memory * 3 // 4
 
 
 def gpu_for(process: int | None) -> int | None:

@@ -7,11 +7,15 @@ from functools import lru_cache
 
 from pytest_llmcontract.decoding import events
 from pytest_llmcontract.decoding.engines import Engine, Grammar, load_engine
+from pytest_llmcontract.decoding.leading_space import LeadingSpace
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
-from pytest_llmcontract.decoding.request_state import BLANKS_AFTER_THINKING, RequestState
+from pytest_llmcontract.decoding.request_state import RequestState
 from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences
+from pytest_llmcontract.decoding.thinking import ThinkingPlan, plan_thinking
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
+from pytest_llmcontract.support.text import clip
+from pytest_llmcontract.support.worker import heartbeat
 from pytest_llmcontract.values import Constraint, Generation, Request, UserError
 
 
@@ -19,12 +23,9 @@ class ModelWorker:
     def __init__(self, loader: str, settings: LocalSettings) -> None:
         self._model: Sequences = pkgutil.resolve_name(loader)(settings)
         self._chat = Chat(self._model.tokenizer, settings.template_args)
-        self._reasoning = settings.reasoning
-        self._thinking_room = 0
-        if settings.reasoning:
-            self._thinking_room = (
-                settings.reasoning.max_tokens + 2 * len(settings.reasoning.end) + BLANKS_AFTER_THINKING
-            )
+        self._reasoning, self._notes = settings.reasoning, settings.notes
+        tokenizer = self._model.tokenizer
+        self._leading_space = LeadingSpace(tokenizer.vocabulary) if tokenizer.adds_leading_space else None
         self._engines: dict[str, Engine] = {}
         self._grammar = lru_cache(maxsize=64)(self._compile)
 
@@ -41,6 +42,7 @@ class ModelWorker:
         while pending:
             groups: dict[tuple[int, ...], SharedSequence] = {}
             for index, request in list(pending.items()):
+                heartbeat()
                 try:
                     grammar = grammars.get((request.engine, request.constraint))
                     if isinstance(grammar, UserError):
@@ -50,7 +52,7 @@ class ModelWorker:
                     del pending[index]
                     yield events.Step([], {index: Generation(error=str(error))})
                     continue
-                state = RequestState(index, request, grammar, self._model.tokenizer, self._reasoning)
+                state = RequestState(index, request, grammar, self._model.tokenizer, self._plan(prompt))
                 groups.setdefault(prompt.tokens, SharedSequence(prompt, [])).states.append(state)
             if groups:
                 batch = yield from self._decode(list(groups.values()), pending, batch)
@@ -61,35 +63,52 @@ class ModelWorker:
         """Takes what ends out of `pending`. Returns the batch to go on with, if memory ran out."""
         yield events.Step([], {})
         notes = {state.index: group.prompt.note for group in groups for state in group.states}
-        longest = max(request.max_tokens for request in pending.values()) + self._thinking_room
-        capacity = self._model.prepare([group.prompt for group in groups], longest, batch)
+        longest = max(self._room(state.request, group.prompt) for group in groups for state in group.states)
+        capacity = 1
         try:
+            capacity = self._model.prepare([group.prompt for group in groups], longest, batch)
             for states in TokenLoop(self._model, groups, capacity).run():
                 ended = {
-                    w.index: dataclasses.replace(w.generation, note=notes[w.index]) for w in states if w.generation
+                    state.index: _with_notes(state.generation, notes[state.index], *self._notes)
+                    for state in states
+                    if state.generation
                 }
                 for index in ended:
                     del pending[index]
                 yield events.Step([state.index for state in states if not state.generation], ended)
-        except OutOfMemory:
+        except OutOfMemory as error:
             if capacity == 1:
-                raise UserError("the device ran out of memory with a single sequence") from None
+                raise UserError(f"the device ran out of memory with a single sequence: {clip(str(error))}") from None
         return max(1, capacity // 2)
 
     def _prompt(self, request: Request) -> TokenizedPrompt:
         prompt = self._chat.encode(request.messages)
-        room = request.max_tokens + self._thinking_room
+        room = self._room(request, prompt)
         if len(prompt.tokens) + room > self._model.context_length:
+            reply = "the reply" if room == request.max_tokens else "the thinking and the reply"
             raise UserError(
                 f'the prompt of case "{request.case_id}" is too long: {len(prompt.tokens):,} tokens, and '
-                f"{room:,} more for the reply, in a context of {self._model.context_length:,}"
+                f"{room:,} more for {reply}, in a context of {self._model.context_length:,}"
             )
         return prompt
+
+    def _plan(self, prompt: TokenizedPrompt) -> ThinkingPlan | None:
+        return plan_thinking(self._reasoning, prompt.thinking)
+
+    def _room(self, request: Request, prompt: TokenizedPrompt) -> int:
+        """The most tokens that the reply can have, thinking included."""
+        plan = self._plan(prompt)
+        return request.max_tokens + (plan.room if plan else 0)
 
     def _compile(self, engine: str, constraint: Constraint) -> Grammar | UserError:
         try:
             if engine not in self._engines:
                 self._engines[engine] = load_engine(engine, self._model.tokenizer.vocabulary)
-            return self._engines[engine].compile(constraint)
+            grammar = self._engines[engine].compile(constraint)
+            return self._leading_space.ignored_by(grammar) if self._leading_space else grammar
         except UserError as refusal:
             return UserError(f"the grammar does not compile. {refusal}")
+
+
+def _with_notes(generation: Generation, *notes: str | None) -> Generation:
+    return dataclasses.replace(generation, note="; ".join(filter(None, [*notes, generation.note])) or None)

@@ -1,6 +1,7 @@
 """What the token loop needs of a loaded model. Each local back end offers just this."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -18,15 +19,22 @@ class OutOfMemory(Exception):
     """The device cannot hold this many sequences. They are all lost; a smaller batch may fit."""
 
 
+@dataclass(frozen=True)
+class Noise:
+    """Names one draw of Gumbel noise, which each back end makes where its scores are.
+
+    The best noisy token is a fair sample, with or without a mask, so arms agree where they can.
+    """
+
+    temperature: float
+    seed: int
+    position: int
+
+
 class Logits(Protocol):
     """Next-token scores, a row for each sequence of a step. They last until the next step."""
 
-    def best(
-        self,
-        row: int,
-        noise: "NDArray[np.float32] | None" = None,
-        allowed: "NDArray[np.bool_] | None" = None,
-    ) -> int:
+    def best(self, row: int, noise: Noise | None = None, allowed: "NDArray[np.bool_] | None" = None) -> int:
         """The allowed token with the highest score plus noise."""
 
     def scores(self, row: int) -> "NDArray[np.float32]": ...
@@ -39,7 +47,10 @@ class Sequences(Protocol):
     context_length: int
 
     def prepare(self, prompts: "Sequence[TokenizedPrompt]", max_tokens: int, batch: int | None) -> int:
-        """Drops every sequence, makes room for these prompts, and says how many may be in flight."""
+        """Drops every sequence, makes room for these prompts, and says how many may be in flight.
+
+        It raises OutOfMemory only if there is no room for even one.
+        """
 
     def start(self, prompts: "Sequence[TokenizedPrompt]") -> tuple[list[int], Logits]: ...
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from pytest_llmcontract.models.thinking_format import ThinkingFormat, thinking_format
 from pytest_llmcontract.models.tokenizer import Tokenizer
 from pytest_llmcontract.values import Json, Message, UserError
 
@@ -29,6 +30,7 @@ class TokenizedPrompt:
     """How many tokens come before the last message's text."""
     note: str | None = None
     """How the messages had to be changed, if they were."""
+    thinking: ThinkingFormat | None = None
 
 
 def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
@@ -42,6 +44,7 @@ class Chat:
             raise UserError("the model has no chat template. Use an instruction-tuned model.")
         self._tokenizer = tokenizer
         self._variables = {**tokenizer.named_tokens, "add_generation_prompt": True, **template_args}
+        self._source = tokenizer.template
         self._template = _compile(tokenizer.template)
         vocabulary = tokenizer.vocabulary
         spellings = {vocabulary.tokens[token].decode(errors="replace") for token in vocabulary.special} - {""}
@@ -61,7 +64,8 @@ class Chat:
         quoted: list[Message] = [{**message, "content": self._quote(message["content"])} for message in messages]
         tokens = self._tokens(self._render(quoted))
         without_question = self._tokens(self._render([*quoted[:-1], {**quoted[-1], "content": "-"}]))
-        return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), note)
+        thinking = thinking_format(self._source, self._render, quoted)
+        return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), note, thinking)
 
     def _tokenize(self, text: str) -> tuple[int, ...]:
         tokens = self._encode_quoted(text) if _QUOTE in text else self._tokenizer.encode(text)
@@ -72,15 +76,20 @@ class Chat:
         return self._special.sub(lambda found: found[0][0] + _QUOTE + found[0][1:], content)
 
     def _encode_quoted(self, text: str) -> list[int]:
-        tokens: list[int] = []
-        for index, piece in enumerate(self._special.split(text)):
-            encode = self._tokenizer.encode if index % 2 else self._tokenizer.encode_plain
-            tokens += encode(piece.replace(_QUOTE, ""))
+        tokenizer, pieces = self._tokenizer, self._special.split(text)
+        tokens = tokenizer.encode_plain(pieces[0].replace(_QUOTE, ""))
+        for special, quoted in zip(pieces[1::2], pieces[2::2], strict=True):
+            marker, piece = tokenizer.encode(special), quoted.replace(_QUOTE, "")
+            # Some SentencePiece tokenizers start a new text after each special token, and others do not.
+            starts_anew = tokenizer.encode(special + "a") == marker + tokenizer.encode("a")
+            plain = tokenizer.encode_plain(piece) if starts_anew else tokenizer.encode_inside(piece, plain=True)
+            tokens += marker + plain
         return tokens
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Mapping[str, object]], generation_prompt: bool = True) -> str:
+        finished = {} if generation_prompt else {"add_generation_prompt": False}
         try:
-            return self._template.render(self._variables, messages=messages)
+            return self._template.render(self._variables | finished, messages=messages)
         except (jinja2.TemplateError, TypeError) as error:
             raise UserError(f"the model's chat template refuses these messages: {error}") from None
 

@@ -1,7 +1,9 @@
 """What decoding needs to know of a tokenizer, and how a checkpoint provides it."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pytest_llmcontract.models.resolve import read_json
@@ -30,9 +32,19 @@ class Tokenizer:
     leading_token: int | None = None
     """A token that must open each prompt, whether or not the template writes it."""
 
-    @property
+    @cached_property
     def adds_leading_space(self) -> bool:
+        """SentencePiece puts a space before a text, and takes it off again when decoding."""
         return self.vocabulary.tokens[self.encode_plain("a")[0]].startswith(b" ")
+
+    def encode_inside(self, text: str, *, plain: bool = False) -> list[int]:
+        """For text that goes on from other text, and so gets no leading space."""
+        encode = self.encode_plain if plain else self.encode
+        if self.adds_leading_space:
+            line_break, tokens = encode("\n"), encode("\n" + text)
+            if tokens[: len(line_break)] == line_break:
+                return tokens[len(line_break) :]
+        return encode(text)
 
 
 def checkpoint_tokenizer(folder: Path) -> Tokenizer:
@@ -45,12 +57,18 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     backend = tokenizers.Tokenizer.from_str(source)
     backend.no_padding()
     backend.no_truncation()
+    settings = _settings(folder)
+    if is_rebuilt(folder, json.loads(source)):
+        scheme = "always" if settings.get("legacy") else "first"
+        backend.normalizer = None
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(
+            prepend_scheme="never" if settings.get("add_prefix_space") is False else scheme, split=False
+        )
 
     def encode(text: str, *, plain: bool) -> list[int]:
         backend.encode_special_tokens = plain
         return list(backend.encode(text, add_special_tokens=False).ids)
 
-    settings = read_json(folder, "special_tokens_map.json") | read_json(folder, "tokenizer_config.json")
     spellings = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.items()}
     named = {key: value for key, value in spellings.items() if key.endswith("_token") and isinstance(value, str)}
     declared = _declared_stop_tokens(folder) | {backend.token_to_id(named.get("eos_token", ""))}
@@ -68,20 +86,51 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
         Vocabulary(tokens, frozenset(special | stop), frozenset(stop)),
         lambda text: encode(text, plain=False),
         lambda text: encode(text, plain=True),
-        _template(folder, settings),
+        checkpoint_template(folder),
         named,
     )
 
 
+def is_rebuilt(folder: Path, pipeline: Mapping[str, Json]) -> bool:
+    """Whether `legacy` and `add_prefix_space` decide where spaces go, whatever tokenizer.json says.
+
+    That is so for transformers' LlamaTokenizer. For Mistral and Phi-3 it reads tokenizer.json as it is.
+    """
+    return bool(
+        "▁" in json.dumps([pipeline.get("normalizer"), pipeline.get("pre_tokenizer")], ensure_ascii=False)
+        and str(_settings(folder).get("tokenizer_class")).removesuffix("Fast") == "LlamaTokenizer"
+        and read_json(folder, "config.json").get("model_type") == "llama"
+    )
+
+
+def prefixes_a_space(pipeline: Mapping[str, Json]) -> bool:
+    """`Tokenizer.adds_leading_space`, from the content of a tokenizer.json."""
+
+    def prefixes(step: Json) -> bool:
+        if step.get("type") == "Sequence":
+            return any(map(prefixes, step.get("normalizers") or step.get("pretokenizers") or []))
+        if step.get("type") == "Metaspace":
+            return bool(step.get("prepend_scheme") != "never")
+        return step.get("type") == "Prepend" or bool(step.get("add_prefix_space"))
+
+    return any(prefixes(pipeline.get(stage) or {}) for stage in ("normalizer", "pre_tokenizer"))
+
+
+def _settings(folder: Path) -> dict[str, Json]:
+    return read_json(folder, "special_tokens_map.json") | read_json(folder, "tokenizer_config.json")
+
+
 def _declared_stop_tokens(folder: Path) -> set[Json]:
-    declared = [read_json(folder, name).get("eos_token_id") for name in ("config.json", "generation_config.json")]
+    config = read_json(folder, "config.json")
+    places = [config, config.get("text_config") or {}, read_json(folder, "generation_config.json")]
+    declared = [place.get("eos_token_id") for place in places]
     return {token for entry in declared for token in (entry if isinstance(entry, list) else [entry])}
 
 
-def _template(folder: Path, settings: Mapping[str, Json]) -> str | None:
+def checkpoint_template(folder: Path) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
-    template = settings.get("chat_template") or read_json(folder, "chat_template.json").get("chat_template")
+    template = _settings(folder).get("chat_template") or read_json(folder, "chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return str(template) if template else None

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
@@ -17,6 +18,9 @@ from typing import IO, Any
 
 from pytest_llmcontract.support.usercode import describe_exception
 from pytest_llmcontract.values import InternalError, UserError
+
+_HEARTBEAT_SECONDS = 0.1
+_ALIVE = ("alive", None)
 
 
 class WorkerDied(UserError):
@@ -34,7 +38,7 @@ class Worker:
     def stream(
         self, method: str, *arguments: object, idle_timeout: float | Callable[[], float]
     ) -> Generator[Any, None, None]:
-        """The items that the method yields. `idle_timeout` is the longest silence between two, in seconds."""
+        """The items that the method yields. `idle_timeout` is the most seconds without an item or a heartbeat."""
         if self._child is None:
             self._child = _Child(self._environment)
             self._child.send(self._recipe)
@@ -79,7 +83,9 @@ class _Child:
 
     def receive(self, idle_timeout: float) -> tuple[str, Any]:
         try:
-            reply: tuple[str, Any] | None = self._replies.get(timeout=idle_timeout)
+            reply: tuple[str, Any] | None = _ALIVE
+            while reply == _ALIVE:
+                reply = self._replies.get(timeout=idle_timeout)
         except queue.Empty:
             raise WorkerDied(f"the worker process hung: nothing for {idle_timeout:g} s") from None
         if reply is None:
@@ -118,9 +124,25 @@ def _read_ahead(pipe: IO[bytes], *, exit_at_end: bool) -> "queue.SimpleQueue[Any
     return messages
 
 
+class _Heartbeat:
+    """Call it as work gets done in a worker, so that a long step is not taken for a hang. Elsewhere it does nothing."""
+
+    def __init__(self) -> None:
+        self.pipe: IO[bytes] | None = None
+        self._sent = 0.0
+
+    def __call__(self) -> None:
+        if self.pipe and time.monotonic() - self._sent > _HEARTBEAT_SECONDS:
+            _send(self.pipe, _ALIVE)
+            self._sent = time.monotonic()
+
+
+heartbeat = _Heartbeat()
+
+
 def serve() -> None:
     """The child's main loop. It ends the moment that the parent's end of the pipe closes."""
-    replies = os.fdopen(os.dup(1), "wb")
+    replies = heartbeat.pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native libraries print.
     calls = _read_ahead(os.fdopen(os.dup(0), "rb"), exit_at_end=True)
     factory, factory_arguments = calls.get()

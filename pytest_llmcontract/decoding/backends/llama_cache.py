@@ -15,11 +15,24 @@ from numpy.typing import NDArray
 from pytest_llmcontract.decoding.backends.llama_model import LlamaModel, last_errors
 from pytest_llmcontract.decoding.sequences import OutOfMemory
 from pytest_llmcontract.support.machine import cores
+from pytest_llmcontract.support.worker import heartbeat
 
 MAX_ROWS = 512
 MAX_SEQUENCES = 256 - 2
 """llama.cpp's limit, less the two that this module keeps for itself."""
-_NO_ROOM = 1
+_NO_ROOM, _ALLOCATION_FAILED = 1, -2
+
+
+@llama.ggml_abort_callback  # type: ignore[untyped-decorator]
+def _after_each_operation(_: object) -> bool:
+    """On a CPU, ggml asks after each operation whether to stop. So a slow call shows that it is not hung."""
+    heartbeat()
+    return False
+
+
+_NO_CALLBACK = llama.ggml_abort_callback()
+# A smaller call is quick, and would feel the cost of the callback.
+_WATCHED_ROWS = 32
 
 
 class Row(NamedTuple):
@@ -34,10 +47,15 @@ class Cache:
         self.sequences = sequences
         self._model = model
         self._freed_cells, self._padding = sequences, sequences + 1
-        self._batch = llama.llama_batch_init(MAX_ROWS, 0, 1)
         self._context: object = None
         self._memory: object = None
         self._open(cells)
+        self._batch = llama.llama_batch_init(MAX_ROWS, 0, 1)
+
+    @property
+    def is_open(self) -> bool:
+        """False after it has failed to grow."""
+        return bool(self._context)
 
     def _open(self, cells: int) -> None:
         if self._context:
@@ -89,8 +107,11 @@ class Cache:
         for index, row in enumerate(rows):
             batch.seq_id[index][0], batch.pos[index], batch.token[index], batch.logits[index] = row
             batch.n_seq_id[index] = 1
-        while (status := llama.llama_decode(self._context, batch)) == _NO_ROOM:
+        callback = _after_each_operation if len(rows) >= _WATCHED_ROWS else _NO_CALLBACK
+        while (status := self._run(callback)) == _NO_ROOM:
             self._compact()
+        if status == _ALLOCATION_FAILED:
+            raise OutOfMemory(last_errors())
         if status:
             raise RuntimeError(f"llama_decode returned {status}: {last_errors()}")
         if padded:
@@ -100,11 +121,19 @@ class Cache:
         shape = (max(2, len(scored)), self._model.width)
         return np.ctypeslib.as_array(llama.llama_get_logits(self._context), shape)[wanted]
 
+    def _run(self, callback: object) -> int:
+        heartbeat()
+        llama.llama_set_abort_callback(self._context, callback, None)
+        return int(llama.llama_decode(self._context, self._batch))
+
     def _compact(self) -> None:
         """Saved state holds only the cells in use, in order, and they are restored side by side."""
         full_size = llama.llama_state_get_size(self._context)
         llama.llama_memory_seq_rm(self._memory, self._freed_cells, -1, -1)
-        state = np.empty(llama.llama_state_get_size(self._context), np.uint8)
+        try:
+            state = np.empty(llama.llama_state_get_size(self._context), np.uint8)
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from None
         address = state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
         llama.llama_state_get_data(self._context, address, state.size)
         if state.size > 0.6 * full_size:

@@ -5,6 +5,7 @@ sequence, and a plain one. So which kernel sees a token is decided by its own pr
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from pytest_llmcontract.decoding.backends.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
 from pytest_llmcontract.decoding.backends.llama_model import LlamaModel
 from pytest_llmcontract.decoding.local_settings import LocalSettings
-from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, Logits
+from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, Logits, Noise, OutOfMemory
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.gguf_store import gguf_path
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
@@ -29,7 +30,7 @@ _RECURRENT_BATCH = 16
 class LlamaSequences:
     def __init__(self, settings: LocalSettings) -> None:
         source = settings.source
-        self._model = LlamaModel(gguf_path(source))
+        self._model = LlamaModel(gguf_path(source), on_gpu=settings.device != "cpu")
         self.tokenizer = self._model.tokenizer() if source.is_gguf else checkpoint_tokenizer(source.path)
         self.context_length = self._model.context_length
         self._cache: Cache
@@ -45,15 +46,21 @@ class LlamaSequences:
         room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + _TILE + max_tokens)
         default = _RECURRENT_BATCH if self._model.is_recurrent else _DEFAULT_BATCH
         capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 1))
-        if hasattr(self, "_cache") and self._cache.sequences == capacity + 1:
+        if hasattr(self, "_cache") and self._cache.is_open and self._cache.sequences == capacity + 1:
             for sequence in list(self._lengths):
                 self.release(sequence)
             return capacity
         if hasattr(self, "_cache"):
             self._cache.close()
             del self._cache
-        likely = shared + min(capacity, len(prompts)) * (own + min(max_tokens, _TILE))
-        self._cache = Cache(self._model, capacity + 1, likely + MAX_ROWS)
+        while not hasattr(self, "_cache"):
+            likely = shared + min(capacity, len(prompts)) * (own + min(max_tokens, _TILE))
+            try:
+                self._cache = Cache(self._model, capacity + 1, likely + MAX_ROWS)
+            except OutOfMemory:
+                if capacity == 1:
+                    raise
+                capacity //= 2
         self._prefix_holder, *self._free = range(capacity + 1)
         self._lengths, self._prefix_tokens = {}, ()
         return capacity
@@ -126,12 +133,22 @@ def _even_parts(rows: list[Row], limit: int) -> list[list[Row]]:
     return [rows[len(rows) * part // count : len(rows) * (part + 1) // count] for part in range(count)]
 
 
+# A step asks again with a mask when its first choice is illegal.
+@lru_cache(maxsize=1)
+def _gumbel(noise: Noise, size: int) -> NDArray[np.float32]:
+    waits = np.random.default_rng([noise.seed, noise.position]).standard_exponential(size, np.float32)
+    scaled: NDArray[np.float32] = np.log(np.maximum(waits, 1e-30, out=waits), out=waits) * np.float32(
+        -noise.temperature
+    )
+    return scaled
+
+
 class NumpyLogits:
     def __init__(self, scores: NDArray[np.float32]) -> None:
         self._scores = scores
 
-    def best(self, row: int, noise: NDArray[np.float32] | None = None, allowed: NDArray[np.bool_] | None = None) -> int:
-        scores = self._scores[row] if noise is None else self._scores[row] + noise
+    def best(self, row: int, noise: Noise | None = None, allowed: NDArray[np.bool_] | None = None) -> int:
+        scores = self._scores[row] if noise is None else self._scores[row] + _gumbel(noise, self._scores.shape[1])
         token = int((scores if allowed is None else np.where(allowed, scores, -np.inf)).argmax())
         if np.isnan(scores[token]):
             raise UserError(NOT_NUMBERS)

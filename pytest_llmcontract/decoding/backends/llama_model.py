@@ -25,11 +25,13 @@ def last_errors() -> str:
 
 
 class LlamaModel:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, on_gpu: bool) -> None:
         llama.llama_log_set(_keep_errors, None)
         llama.llama_backend_init()
+        if on_gpu and not llama.llama_supports_gpu_offload():
+            raise UserError("llama.cpp can no longer use the GPU")
         settings = llama.llama_model_default_params()
-        settings.n_gpu_layers = -1
+        settings.n_gpu_layers = -1 if on_gpu else 0
         # Repacked weights use one kernel for groups of four rows and another for the rest.
         settings.use_extra_bufts = False
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), settings)

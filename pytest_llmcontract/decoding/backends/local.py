@@ -8,11 +8,13 @@ from functools import cached_property
 from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.backends import BACKENDS, Resources
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS
+from pytest_llmcontract.decoding.loaded_models import LOADED
 from pytest_llmcontract.decoding.local_settings import LocalSettings
-from pytest_llmcontract.models.architectures import convertible_config
+from pytest_llmcontract.models.architectures import NotConvertible, convertible_config
 from pytest_llmcontract.models.file_hashes import hash_files
 from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
-from pytest_llmcontract.models.resolve import Source, resolve
+from pytest_llmcontract.models.resolve import Source, names_gguf, resolve
+from pytest_llmcontract.models.traits import read_traits
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.machine import package_version
 from pytest_llmcontract.support.worker import Worker, WorkerDied
@@ -20,6 +22,8 @@ from pytest_llmcontract.values import Generation, Json, Model, Request, UserErro
 
 # Raise this with any change to prompts, grammars or the token loop that can change an answer.
 DECODER_VERSION = 1
+# Or one of these, if the change can reach only such models. The others keep their cached generations.
+_PART_VERSIONS = {"torch decoder": 1, "sentencepiece": 1, "thinking": 1}
 
 _PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _LOADERS = {"llama.cpp": "llama_cpp:LlamaSequences", "transformers": "transformers:load"}
@@ -30,32 +34,53 @@ _CRASHES_IN_A_ROW = 5
 def llama_decoder(model: Model, resources: Resources) -> "LocalDecoder":
     if model.adapter:
         raise UserError("an adapter needs the transformers back end")
-    source = resolve(model.name, resources.progress, model.base, model.revision, convertible_config)
+    try:
+        source = resolve(model.name, resources.progress, model.base, model.revision, convertible_config)
+    except NotConvertible as refusal:
+        if model.backend or names_gguf(model.name) or not BACKENDS["transformers"].is_installed:
+            raise
+        note = f'"{model.name}" runs on transformers, since it cannot be converted for llama.cpp: {refusal.obstacle}'
+        # The suite's grammars are checked on llama.cpp's engine, so that is the one to decode with.
+        return transformers_decoder(model, resources, note, BACKENDS["llama.cpp"].engine)
     if model.dtype and source.quantisation:
         raise UserError(f'model "{model.name}" names a quantisation, so it cannot have a dtype as well')
     source = Source(source.path, _PRECISIONS[model.dtype]) if model.dtype else source
-    settings = LocalSettings(source, None, model.dtype, model.template_args, model.reasoning)
-    return LocalDecoder("llama.cpp", model, settings, resources)
+    return LocalDecoder("llama.cpp", model, _settings("llama.cpp", model, source), resources)
 
 
-def transformers_decoder(model: Model, resources: Resources) -> "LocalDecoder":
+def transformers_decoder(
+    model: Model, resources: Resources, note: str | None = None, engine: str | None = None
+) -> "LocalDecoder":
     source = resolve(model.name, resources.progress, model.base, model.revision)
     if source.is_gguf or source.quantisation:
         raise UserError(f'the transformers back end cannot run "{model.name}": GGUF needs llama.cpp')
     adapter = resolve(model.adapter, resources.progress, model.base) if model.adapter else None
-    settings = LocalSettings(source, adapter, model.dtype, model.template_args, model.reasoning)
-    return LocalDecoder("transformers", model, settings, resources)
+    settings = _settings("transformers", model, source, adapter, note)
+    return LocalDecoder("transformers", model, settings, resources, engine)
+
+
+def _settings(
+    backend: str, model: Model, source: Source, adapter: Source | None = None, note: str | None = None
+) -> LocalSettings:
+    notes = tuple(filter(None, [note, hardware.unused_gpu(backend)]))
+    device = hardware.device(backend)
+    return LocalSettings(source, adapter, model.dtype, model.template_args, model.reasoning, device, notes)
 
 
 class LocalDecoder:
-    def __init__(self, backend: str, model: Model, settings: LocalSettings, resources: Resources) -> None:
-        gpu = hardware.gpu_for(resources.process)
+    def __init__(
+        self, backend: str, model: Model, settings: LocalSettings, resources: Resources, engine: str | None = None
+    ) -> None:
+        self._backend, self._name, self._timeout, self._settings = backend, model.name, model.timeout, settings
+        gpu = hardware.gpu_for(resources.process) if settings.device == "cuda" else None
+        if gpu is not None and not hardware.fits_one_gpu(self._weight_bytes(), hardware.device_memory("cuda")):
+            gpu = None
+        self._gpus = hardware.cuda_devices() if gpu is None else 1
         self.device = "cpu" if gpu is None else f"gpu{gpu}"
         """Decoders with the same device take turns, also across processes."""
-        self._backend, self._name, self._timeout, self._settings = backend, model.name, model.timeout, settings
         self._batch, self._progress = resources.batch, resources.progress
         self._before_loading = resources.before_loading
-        self._engine = BACKENDS[backend].engine
+        self._engine = engine or BACKENDS[backend].engine
         self._worker = Worker(
             "pytest_llmcontract.decoding.model_worker:ModelWorker",
             f"{__package__}.{_LOADERS[backend]}",
@@ -74,17 +99,25 @@ class LocalDecoder:
         settings = self._settings
         source, adapter = settings.source, settings.adapter
         packages = ["llama-cpp-python"] if self._backend == "llama.cpp" else ["torch", "transformers", "peft"]
+        traits = read_traits(source)
+        parts = {
+            "torch decoder": self._backend == "transformers",
+            "sentencepiece": traits.sentencepiece,
+            "thinking": traits.may_think,
+        }
+        automatic = "from the template" if traits.may_think else None
         return {
             "backend": self._backend,
-            "device": f"{hardware.device(self._backend)} ({platform.machine()})",
+            "device": f"{settings.device} ({platform.machine()})",
             "weights": ":".join(filter(None, [hash_files(source.weights()), source.quantisation])),
             "precision": source.quantisation or settings.dtype,
             "tokenizer": hash_files(source.settings()),
             "adapter": adapter and hash_files(adapter.weights() + adapter.settings()),
             "template": {"date": str(TEMPLATE_DATE.date()), "args": dict(settings.template_args)},
-            "reasoning": settings.reasoning and dataclasses.asdict(settings.reasoning),
+            "reasoning": dataclasses.asdict(settings.reasoning) if settings.reasoning else automatic,
             "versions": {name: package_version(name) for name in [*packages, "tokenizers"]}
-            | {"decoder": DECODER_VERSION, "converter": CONVERTER_VERSION},
+            | {"decoder": DECODER_VERSION, "converter": CONVERTER_VERSION}
+            | {part: _PART_VERSIONS[part] for part, applies in parts.items() if applies},
         }
 
     def cache_key(self, request: Request) -> str:
@@ -113,6 +146,7 @@ class LocalDecoder:
 
     def close(self) -> None:
         self._worker.close()
+        LOADED.forget(self.close)
 
     def _with_engine(self, request: Request) -> Request:
         return dataclasses.replace(request, engine=(request.engine or self._engine) if request.constraint else None)
@@ -156,10 +190,29 @@ class LocalDecoder:
         try:
             if self._backend == "llama.cpp" and not gguf_path(self._settings.source).exists():
                 self._convert()
-            list(self._worker.stream("load", idle_timeout=_LOAD_SECONDS))
+            self._load_weights()
         except UserError as error:
+            self.close()
             self._refusal = UserError(f'model "{self._name}" does not load: {error}')
             raise self._refusal from None
+
+    def _load_weights(self) -> None:
+        device = self._settings.device
+        LOADED.make_room(self.close, device, self._weight_bytes(), hardware.device_memory(device, self._gpus))
+        try:
+            list(self._worker.stream("load", idle_timeout=_LOAD_SECONDS))
+        except UserError:
+            # Lack of memory shows in many ways, a killed process among them. So any failure gets a try alone.
+            if not LOADED.unload_others(self.close, device):
+                raise
+            self._worker.close()
+            list(self._worker.stream("load", idle_timeout=_LOAD_SECONDS))
+
+    def _weight_bytes(self) -> int:
+        if self._backend == "transformers":
+            return self._settings.weight_bytes()
+        converted = gguf_path(self._settings.source)
+        return (Source(converted) if converted.exists() else self._settings.source).size()
 
     def _convert(self) -> None:
         converter = Worker("pytest_llmcontract.models.gguf_store:Converter", self._settings.source)

@@ -10,16 +10,21 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
+from pytest_llmcontract.decoding.backends.torch_support import (
+    TOKENS_PER_CALL,
+    TorchLogits,
+    context_length,
+    devices_of,
+    free_bytes,
+    on_device,
+)
 from pytest_llmcontract.decoding.sequences import Logits
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length
 from pytest_llmcontract.models.tokenizer import Tokenizer
-from pytest_llmcontract.support.machine import memory
 
 # Architectures in which tokens meet only in plain or sliding-window softmax attention.
 _PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma3_text"}
 _IMPLEMENTATION = "llmcontract_packed"
-_TOKENS_PER_CALL = {"cpu": 768, "cuda": 8192}
 _DEFAULT_BATCH = {"cpu": 128, "cuda": 512}
 _SCORES_PER_HEAD = 2**22
 
@@ -27,7 +32,8 @@ _SCORES_PER_HEAD = 2**22
 def supports_packing(network: Any) -> bool:
     rope_type = (getattr(network.config, "rope_parameters", None) or {}).get("rope_type")
     # These two scale by the longest position in the call, which would tie a sequence to its neighbours.
-    return network.config.model_type in _PACKABLE and rope_type not in ("dynamic", "longrope")
+    independent = rope_type not in ("dynamic", "longrope")
+    return network.config.model_type in _PACKABLE and independent and len(devices_of(network)) == 1
 
 
 @dataclass(frozen=True)
@@ -73,24 +79,19 @@ class PackedSequences:
         self._prefix, self._own = self._allocate(1, 0), self._allocate(0, 0)
         shared = min(shared_length(prompts[0].tokens, prompt.tokens[:-1]) for prompt in prompts)
         longest = max(len(prompt.tokens) for prompt in prompts) - shared + max_tokens
-        room = self._free_bytes() // 3 // (self._allocate(1, 1).nbytes * longest)
+        room = free_bytes(self._network) // 3 // (self._allocate(1, 1).nbytes * longest)
         if shared:
             self._start_runs([prompts[0].tokens[:shared]])
-            self._prefix, self._own = self._own[:, :, :1, :, :shared].clone(), self._allocate(0, 0)
+            with on_device():
+                self._prefix, self._own = self._own[:, :, :1, :, :shared].clone(), self._allocate(0, 0)
             self._slots, self._lengths = {}, {}
         return max(1, batch or min(room, _DEFAULT_BATCH[self._device.type]))
-
-    def _free_bytes(self) -> int:
-        if self._device.type == "cuda":
-            torch.cuda.empty_cache()
-            return torch.cuda.mem_get_info(self._device)[0]
-        return int(memory() - self._network.get_memory_footprint()) // 2
 
     def start(self, prompts: Sequence[TokenizedPrompt]) -> tuple[list[int], Logits]:
         return self._start_runs([prompt.tokens[self._prefix.shape[4] :] for prompt in prompts])
 
     def _start_runs(self, runs: Sequence[Sequence[int]]) -> tuple[list[int], Logits]:
-        budget = _TOKENS_PER_CALL[self._device.type]
+        budget = TOKENS_PER_CALL[self._device.type]
         with on_device():
             self._reserve(len(self._slots) + len(runs), max(map(len, runs)))
             sequences = [self._new_sequence(0) for _ in runs]
@@ -199,15 +200,16 @@ class PackedSequences:
         own_keys, own_values = own[:, mine, :, : length - shared]
 
         # Query heads that share a key head become more rows of one product: [key head, row, group, column, size].
-        grid = query.new_zeros(heads, rows, query.shape[1] // heads, width, size)
-        scaled = (query[0] * options["scaling"]).unflatten(0, (heads, -1))
+        # Scores are in float32: Qwen2's run to tens of thousands, where 16 bits cannot tell them apart.
+        grid = query.new_zeros(heads, rows, query.shape[1] // heads, width, size, dtype=torch.float32)
+        scaled = (query[0].float() * options["scaling"]).unflatten(0, (heads, -1))
         grid[:, layout.row, :, layout.column] = scaled.permute(2, 0, 1, 3)
         together, apart = grid.flatten(1, 3), grid.flatten(2, 3).transpose(0, 1)
-        to_prefix = (together @ prefix[0].mT).view(*grid.shape[:4], shared)
-        to_own = (apart @ own_keys.mT).transpose(0, 1).unflatten(2, (-1, width))
+        to_prefix = (together @ prefix[0].float().mT).view(*grid.shape[:4], shared)
+        to_own = (apart @ own_keys.float().mT).transpose(0, 1).unflatten(2, (-1, width))
         scores = torch.cat([to_prefix, to_own], dim=-1)
         scores.masked_fill_(self._mask(options.get("sliding_window")), torch.finfo(scores.dtype).min)
-        weights = scores.softmax(-1)
+        weights = scores.softmax(-1).to(value.dtype)
         mixed = (weights[..., :shared].flatten(1, 3) @ prefix[1]).view(grid.shape)
         from_own = weights[..., shared:].flatten(2, 3).transpose(0, 1) @ own_values
         mixed += from_own.transpose(0, 1).unflatten(2, (-1, width))

@@ -1,34 +1,50 @@
-"""The transformers back end: loads a checkpoint, and picks the way to hold its sequences."""
+"""The transformers back end: loads a checkpoint onto its devices, and picks the way to hold its sequences."""
 
-import copy
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 import transformers
 
 from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences, supports_packing
-from pytest_llmcontract.decoding.backends.torch_support import TorchLogits, context_length, on_device
+from pytest_llmcontract.decoding.backends.torch_padded import PaddedSequences
+from pytest_llmcontract.decoding.backends.torch_support import devices_of, on_device
+from pytest_llmcontract.decoding.hardware import fits_one_gpu
 from pytest_llmcontract.decoding.local_settings import LocalSettings
-from pytest_llmcontract.decoding.sequences import Logits, Sequences
-from pytest_llmcontract.models.chat import TokenizedPrompt
+from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences
 from pytest_llmcontract.models.resolve import Source
-from pytest_llmcontract.models.tokenizer import Tokenizer, checkpoint_tokenizer
+from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.support.machine import cores
 from pytest_llmcontract.support.text import clip, some
+from pytest_llmcontract.support.worker import heartbeat
 from pytest_llmcontract.values import UserError
 
 
 def load(settings: LocalSettings) -> Sequences:
-    source, adapter = settings.source, settings.adapter
     torch.set_grad_enabled(False)
     torch.set_num_threads(cores())
     try:
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
-            source.path,
+        with on_device():
+            network = _network(settings).eval()
+        for module in network.modules():
+            if isinstance(module, transformers.GradientCheckpointingLayer):
+                module.register_forward_hook(lambda *_: heartbeat())
+        tokenizer = checkpoint_tokenizer(settings.source.path)
+        return (PackedSequences if supports_packing(network) else PaddedSequences)(network, tokenizer)
+    except OutOfMemory as error:
+        raise UserError(f"it does not fit in memory: {clip(str(error))}") from None
+
+
+def _network(settings: LocalSettings) -> Any:
+    try:
+        config = transformers.AutoConfig.from_pretrained(settings.source.path, trust_remote_code=False)
+        # Some multimodal checkpoints have no class for text alone. Given only text, they run only their text side.
+        has_text_class = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        multimodal = not has_text_class and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        loader = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
+        network, report = loader.from_pretrained(
+            settings.source.path,
             dtype=settings.dtype or "auto",
-            device_map="cuda" if torch.cuda.is_available() else None,
+            device_map=_device_map(settings),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
@@ -36,13 +52,22 @@ def load(settings: LocalSettings) -> Sequences:
         # transformers would fill the gaps with random numbers, and only warn.
         if report["missing_keys"]:
             raise UserError(f"the checkpoint lacks {some(sorted(report['missing_keys']))}")
-        if adapter:
-            network = _merged(network, adapter)
+        # "auto" leaves what does not fit in main memory or on disk, and the report would still say cuda.
+        if settings.device != "cpu" and any(device.type != "cuda" for device in devices_of(network)):
+            raise OutOfMemory("the GPUs have no room for all of its layers")
+        return _merged(network, settings.adapter) if settings.adapter else network
     except (OSError, ValueError) as error:
         raise UserError(clip(" ".join(str(error).split()), 400)) from None
-    tokenizer = checkpoint_tokenizer(source.path)
-    network.eval()
-    return PackedSequences(network, tokenizer) if supports_packing(network) else SeparateSequences(network, tokenizer)
+
+
+def _device_map(settings: LocalSettings) -> str | None:
+    """One GPU if the model fits, since GPUs that share a model work only in turn."""
+    if settings.device == "cpu":
+        return None
+    if not torch.cuda.is_available():
+        raise UserError("torch can no longer use the GPU")
+    alone = torch.cuda.device_count() == 1 or fits_one_gpu(settings.weight_bytes(), torch.cuda.mem_get_info(0)[0])
+    return "cuda:0" if alone else "auto"
 
 
 def _merged(network: Any, adapter: Source) -> Any:
@@ -54,47 +79,3 @@ def _merged(network: Any, adapter: Source) -> Any:
     if report.missing_keys or report.unexpected_keys:
         raise UserError(f"the adapter does not fit the model: {some([*report.missing_keys, *report.unexpected_keys])}")
     return adapted.merge_and_unload()
-
-
-class SeparateSequences:
-    """For any architecture: each sequence has the model's own kind of cache, and a call to itself."""
-
-    def __init__(self, network: Any, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
-        self.context_length = context_length(network)
-        self._network = network
-        self._caches: dict[int, Any] = {}
-        self._numbers = itertools.count()
-
-    def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
-        self._caches.clear()
-        return batch or 4
-
-    def start(self, prompts: Sequence[TokenizedPrompt]) -> tuple[list[int], Logits]:
-        sequences = [next(self._numbers) for _ in prompts]
-        return sequences, self._feed(sequences, [prompt.tokens for prompt in prompts])
-
-    def extend(self, sequences: Sequence[int], tokens: Sequence[int]) -> Logits:
-        return self._feed(sequences, [[token] for token in tokens])
-
-    def fork(self, sequence: int) -> int:
-        twin = next(self._numbers)
-        with on_device():
-            self._caches[twin] = copy.deepcopy(self._caches[sequence])
-        return twin
-
-    def release(self, sequence: int) -> None:
-        del self._caches[sequence]
-
-    def _feed(self, sequences: Sequence[int], runs: Sequence[Sequence[int]]) -> Logits:
-        rows = []
-        with on_device():
-            for sequence, run in zip(sequences, runs, strict=True):
-                tokens = torch.tensor([run], device=self._network.device)
-                output = self._network(tokens, **self._caches.get(sequence, {}), use_cache=True, logits_to_keep=1)
-                # The name of the cache argument differs between architectures and releases.
-                self._caches[sequence] = {k: v for k, v in output.items() if isinstance(v, transformers.Cache)}
-                if not self._caches[sequence]:
-                    raise UserError("this architecture returns no cache, so it cannot be decoded")
-                rows.append(output.logits[0, -1])
-            return TorchLogits(torch.stack(rows), self.tokenizer)
