@@ -19,7 +19,7 @@ from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
 from pytest_llmcontract.models.tokenizer import Tokenizer, Vocabulary, checkpoint_tokenizer
 
 ARCHITECTURES = ["gemma3", "gemma4", "qwen3.5", "qwen3-moe", "gpt-oss", "phi3", "smollm3", "mistral3", "qwen3-vl"]
-ARCHITECTURES += ["olmo2", "granite4-mamba"]
+ARCHITECTURES += ["olmo2", "granite4-mamba", "mamba"]
 QUESTIONS = [f"{n}: " + "Why is the sky blue, and the grass green?"[: 3 * n] for n in range(16)]
 DEVICE = "cpu" if hardware.device("transformers") == "cpu" else "cuda"
 
@@ -78,6 +78,15 @@ def test_sequences_may_join_fork_and_leave_a_batch(tmp_path, kind):
     passes = count_passes(worker)
     assert generate_here(worker, requests, batch=5) == one_by_one
     assert len(passes) < sum(generation.tokens for generation in one_by_one) / 2
+
+
+def test_a_model_with_a_cache_class_of_its_own_still_runs_and_forks(tmp_path):
+    worker = on_transformers(small_checkpoint(tmp_path, "own-cache"))
+    greedy = [ask(question, max_tokens=length) for question in QUESTIONS[:2] for length in (2, 4)]
+    sampled = ask(QUESTIONS[0], max_tokens=4, temperature=2)
+    *together, fork = generate_here(worker, [*greedy, sampled])
+    assert [generation.text for generation in together] == list(alone(tmp_path, greedy))
+    assert fork == generate_here(worker, [sampled])[0] != together[1]
 
 
 def test_a_shared_prompt_is_read_once_and_a_long_one_in_parts(tmp_path, monkeypatch):

@@ -50,6 +50,8 @@ KINDS = {
         _GRANITE_4 | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"},
     ),
     "granite4-mamba": ("granitemoehybrid", _GRANITE_4 | _MAMBA | {"layer_types": ["mamba", "attention"]}),
+    "mamba": ("mamba", {"tie_word_embeddings": False}),
+    "own-cache": ("minimax", {"num_local_experts": 2, "head_dim": 16, "block_size": 16}),
     "olmo2": ("olmo2", {}),
     "gemma3": ("gemma3_text", _MIXED),
     "gemma4": (

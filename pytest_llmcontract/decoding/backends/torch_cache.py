@@ -24,6 +24,10 @@ def holds_only_keys_and_values(cache: Any) -> bool:
     return _has_only(cache, _ATTENTION)
 
 
+def holds_only_states(cache: Any) -> bool:
+    return _has_only(cache, (cache_utils.LinearAttentionLayer,))
+
+
 def can_join(cache: Any) -> bool:
     return _has_only(cache, _ATTENTION + _RECURRENT)
 

@@ -1,5 +1,6 @@
 """Batches for any architecture, as `generate` makes them: padded on the left, with the model's own attention."""
 
+import copy
 import inspect
 import itertools
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,9 @@ from pytest_llmcontract.values import UserError
 _DEFAULT_BATCH = {"cpu": 32, "cuda": 128}
 # A call's masks, and in some architectures its scores, are as large as its tokens times their context.
 _SCORES_PER_HEAD = 2**24
+# The name differs between architectures, and a model ignores a wrong one without a word.
+_CACHE_ARGUMENTS = ("past_key_values", "cache", "cache_params")
+_NO_CACHE = "this architecture returns no cache, so it cannot be decoded"
 
 
 @dataclass
@@ -45,15 +49,21 @@ class PaddedSequences:
         self._network = network
         self._config = network.config.get_text_config(decoder=True)
         self._parameters = inspect.signature(network.forward).parameters
-        self._cache_argument = "cache_params" if "cache_params" in self._parameters else "past_key_values"
+        self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in self._parameters), "")
+        if not self._cache_argument:
+            raise UserError(_NO_CACHE)
         rope = getattr(self._config, "rope_parameters", None) or {}
         # LongRoPE (Phi-3) rotates all rows of a call another way once any is longer than this.
         long_rope = rope.get("rope_type") == "longrope"
         self._short_limit = rope["original_max_position_embeddings"] if long_rope else self.context_length
+        self._recurrent_only = False
         with on_device():
             probe = _Batch([], None, 0)
             self._forward(probe, [[0]], 1)
         self._attention_only = torch_cache.holds_only_keys_and_values(probe.cache)
+        self._recurrent_only = torch_cache.holds_only_states(probe.cache)
+        # Any other kind of cache may hold state that depends on the padding, or that `reorder_cache` misses.
+        self._one_by_one = not torch_cache.can_join(probe.cache) or "attention_mask" not in self._parameters
         self._numbers = itertools.count()
         self._tokens: dict[int, list[int]] = {}
         self._batches: list[_Batch] = []
@@ -104,7 +114,12 @@ class PaddedSequences:
     def fork(self, sequence: int) -> int:
         twin = next(self._numbers)
         self._tokens[twin] = list(self._tokens[sequence])
-        self._forked_from[twin] = self._forked_from.get(sequence, sequence)
+        if self._one_by_one:
+            batch = next(batch for batch in self._batches if batch.rows == [sequence])
+            with on_device():
+                self._batches.append(_Batch([twin], copy.deepcopy(batch.cache), batch.width))
+        else:
+            self._forked_from[twin] = self._forked_from.get(sequence, sequence)
         return twin
 
     def release(self, sequence: int) -> None:
@@ -138,7 +153,7 @@ class PaddedSequences:
             waiting = list(side)
             while waiting:
                 length = len(self._tokens[waiting[0]])
-                count = max(1, budget // (length - self._prefix.width)) if "attention_mask" in self._parameters else 1
+                count = 1 if self._one_by_one else max(1, budget // (length - self._prefix.width))
                 yield waiting[:count]
                 del waiting[:count]
 
@@ -161,7 +176,8 @@ class PaddedSequences:
         tokens = [[text[max(0, at - padding)] for at in columns] for text, padding in zip(texts, paddings, strict=True)]
         positions = torch.arange(until, device=device) - torch.tensor(paddings, device=device)[:, None]
         optional = {
-            "attention_mask": (positions >= 0).long(),
+            # A model with no attention at all, such as Mamba, takes a mask of only the new tokens.
+            "attention_mask": (positions[:, batch.width if self._recurrent_only else 0 :] >= 0).long(),
             "position_ids": positions[:, batch.width :].clamp(min=0),
             "logits_to_keep": 1,
         }
@@ -171,9 +187,10 @@ class PaddedSequences:
             **{self._cache_argument: batch.cache},
             **{name: value for name, value in optional.items() if name in self._parameters},
         )
-        batch.cache, batch.width = output.get(self._cache_argument), until
-        if not isinstance(batch.cache, transformers.Cache):
-            raise UserError("this architecture returns no cache, so it cannot be decoded")
+        caches = [value for value in output.values() if isinstance(value, transformers.Cache)]
+        if not caches:
+            raise UserError(_NO_CACHE)
+        batch.cache, batch.width = caches[0], until
         scores: torch.Tensor = output.logits[:, -1]
         return scores
 
@@ -190,7 +207,7 @@ class PaddedSequences:
 
     def _join_batches(self) -> None:
         """Sequences that started at different times go on in one call, with no more padding than they need."""
-        if not all(torch_cache.can_join(batch.cache) for batch in self._batches):
+        if self._one_by_one:
             return
         sides: dict[bool, list[_Batch]] = {}
         for batch in self._batches:
