@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Only the libraries that we load. Your own CMAKE_ARGS, such as -DGGML_CUDA=on, are added.
+LLAMA_FLAGS := -DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/llama-build.cmake'
+# pip would give this cut-down wheel to any other project that shared its cache.
+LLAMA_WHEELS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/llmcontract/pip
 
 .PHONY: check test lint bench
 
@@ -21,8 +25,9 @@ bench: .venv/.tools $(if $(LLAMA_SERVER),,.tools/native/bin/llama-server)
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
-	@echo "Installing into .venv. The first time, llama-cpp-python compiles for about 5 minutes."
-	$(BIN)/pip install --quiet --editable '.[llama]'
+	@echo "Installing into .venv. The first time, llama-cpp-python compiles for a few minutes."
+	$(BIN)/pip install --quiet --editable .
+	CMAKE_ARGS="$(LLAMA_FLAGS) $$CMAKE_ARGS" $(BIN)/pip install --quiet --cache-dir "$(LLAMA_WHEELS)" --editable '.[llama]'
 	touch $@
 
 .venv/.tools: .venv/.product
