@@ -111,6 +111,8 @@ def with_large_biases(folder):
     for name, tensor in weights.items():
         if name.endswith(("q_proj.bias", "k_proj.bias")):
             tensor.view(-1, 16)[:, 7] = 170
+            # Otherwise the rounding of Q and K themselves would hide that of the scores.
+            weights[name.replace("bias", "weight")].view(-1, 16, 64)[:, 7] = 0
     safetensors.torch.save_file(weights, file, {"format": "pt"})
     return folder
 

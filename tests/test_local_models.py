@@ -169,14 +169,15 @@ def test_a_model_is_unloaded_only_to_fit_the_next(small, decoders, monkeypatch, 
     assert (first._worker._child is not None) == stays
 
 
-def test_a_model_that_fails_to_load_beside_another_is_tried_alone(small, decoders, monkeypatch):
+@pytest.mark.parametrize(("step", "fault"), [("load", WorkerDied), ("generate", UserError)])
+def test_a_model_that_has_no_room_beside_another_is_tried_alone(small, decoders, monkeypatch, step, fault):
     first, second = (decoders(Model(str(small), backend="llama.cpp", timeout=seconds)) for seconds in (100, 200))
     expected, stream = generate(first, REQUESTS[:1]), second._worker.stream
 
-    def crowded(*arguments, **options):
-        if first._worker._child:
-            raise WorkerDied("killed")
-        return stream(*arguments, **options)
+    def crowded(method, *arguments, **options):
+        if method == step and first._worker._child:
+            raise fault("out of memory")
+        yield from stream(method, *arguments, **options)
 
     monkeypatch.setattr(second._worker, "stream", crowded)
     assert generate(second, REQUESTS[:1]) == expected

@@ -133,7 +133,13 @@ class LocalDecoder:
             alone = suspects.pop() if suspects else None
             if alone is not None and alone not in pending:
                 continue
-            crash = yield from self._attempt(pending, alone)
+            try:
+                crash = yield from self._attempt(pending, alone)
+            except UserError:
+                # Not even one sequence fits, but another model may be holding the memory.
+                if not LOADED.unload_others(self.close, self._settings.device):
+                    raise
+                continue
             crashes = crashes + 1 if crash else 0
             if crash:
                 error, in_flight = crash
