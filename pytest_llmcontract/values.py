@@ -105,6 +105,8 @@ class Constraint:
     source: str
     """A JSON Schema as JSON text, a pattern, a GBNF grammar, or a JSON array of strings."""
     whitespace: Whitespace = "spaced"
+    contract_source: str | None = field(default=None, repr=False)
+    """The contract's own schema, where `source` is narrower than that."""
 
     @property
     def value(self) -> Json:
@@ -112,8 +114,13 @@ class Constraint:
         return json.loads(self.source) if self.kind in ("schema", "choices") else self.source
 
     @cached_property
+    def source_digest(self) -> str:
+        return hashlib.sha256(self.source.encode(errors="surrogatepass")).hexdigest()
+
+    @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.kind, self.source, self.whitespace]).encode()).hexdigest()
+        source = self.contract_source or self.source
+        return hashlib.sha256(json.dumps([self.kind, source, self.whitespace]).encode()).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)

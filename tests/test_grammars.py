@@ -11,6 +11,7 @@ from projects import closed
 
 from pytest_llmcontract import Constraint
 from pytest_llmcontract.contract.outputs.grammar import GrammarOutput
+from pytest_llmcontract.contract.outputs.regex import RegexOutput
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.languages import gbnf
@@ -41,7 +42,8 @@ def random_grammar(chance):
 
     def choice(depth, rule):
         return " | ".join(
-            " ".join(item(depth, rule) for _ in range(chance.randint(1, 3))) for _ in range(chance.randint(1, 2))
+            " ".join(item(depth, rule) for _ in range(chance.choice([0, 1, 1, 2, 2, 3, 3])))
+            for _ in range(chance.randint(1, 2))
         )
 
     recursion = chance.choice(["", ' | "a" root "b"', ' | "b" root'])
@@ -70,6 +72,7 @@ def test_both_engines_take_just_what_the_parser_takes(checker, seed):
             ["größe", "🦔", "a", "ab", 'q"\\'],
             ["晴", "abb"],
         ),
+        (Constraint("grammar", 'root ::= gap "a" ( | "b" |) ()\ngap ::= | " "\nnone ::='), ["a", " ab"], ["b"]),
         (Constraint("regex", r"\d{2}/[a-z]+"), ["12/ab"], ["1/ab"]),
         (
             Constraint("schema", json.dumps(closed(b={}, a={}))),
@@ -109,13 +112,27 @@ def test_bounds_on_numbers_are_enforced_or_named(checker, engine):
     assert list(check.blocked) == ["1.75"] or check.unenforced == ("/maximum",)
 
 
-def test_fifty_thousand_ids(checker):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_fifty_thousand_ids(checker, engine):
     ids = [f"ID-{number}" for number in range(50_000)] + ['a.b "é" (c)', None]
     constraint = Constraint("schema", json.dumps(closed(id={"enum": ids})))
     texts = [
         json.dumps({"id": each}, ensure_ascii=False) for each in ("ID-4", *ids[-3:], "ID-50000", "ID-", 'axb "é" (c)')
     ]
-    assert accepted(checker, "llguidance", constraint, texts) == texts[:4]
+    assert accepted(checker, engine, constraint, texts) == texts[:4]
+    assert accepted(checker, engine, Constraint("choices", json.dumps(ids[:-1])), ["ID-4", "ID-"]) == ["ID-4"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "source",
+    [r"\w+", r"\W", r"[\w-]{2}", r"[^\w]", r"[\W_]", r"\d+", r"\D", r"a\sb", r"\S+", "a.b", r"[.]\\w", r"(?a)\w+"],
+)
+def test_a_pattern_means_the_same_to_the_engines_and_the_judge(checker, engine, source):
+    texts = ["Zürich", "晴れ", "é", "é-", "_", "-", "٣", "7", "🦔", "a b", "a\u00a0b", "a\nb", "a\rb", ".\\w", "ab"]
+    output = RegexOutput(source)
+    valid = [text for text in texts if output.problem(text) is None]
+    assert valid and accepted(checker, engine, output.own_constraint(None), texts) == valid
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -96,10 +96,11 @@ class OutputForm:
         """Raises NoCounterpart."""
         return self.alignment.transducer.to_caller(value) if self.alignment else value
 
-    def write(self, value: Json, *, reorder: bool = True) -> str:
+    def write(self, value: Json) -> str:
         """A caller's value as the model should write it. Raises NoCounterpart."""
+        value = self.output.normalised(value)
         value = self.alignment.transducer.to_model(value) if self.alignment else value
-        return self.output.write(value, self.model_schema if reorder else {}, self.whitespace)
+        return self.output.write(value, self.model_schema, self.whitespace)
 
     def problem(self, value: Json) -> str | None:
         """Why the caller would not take this value."""

@@ -1,9 +1,12 @@
 """Asks an engine what a grammar takes, with no model: each byte is a token."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS, Engine, Grammar, load_engine
+from pytest_llmcontract.decoding.spelling_search import SpellingSearch
+from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.support.worker import Worker
 from pytest_llmcontract.values import Constraint, UserError
 
@@ -22,9 +25,12 @@ class GrammarChecker:
     def __init__(self) -> None:
         self._worker = Worker(f"{__name__}:_Engines")
 
-    def check(self, engine: str, constraint: Constraint, texts: Sequence[str] = ()) -> GrammarCheck:
+    def check(
+        self, engine: str, constraint: Constraint, texts: Sequence[str] = (), *, respell: bool = False
+    ) -> GrammarCheck:
+        """With `respell`, a JSON text is blocked only if no other way to write its value is found."""
         try:
-            found = list(self._worker.stream("check", engine, constraint, texts, idle_timeout=COMPILE_SECONDS))
+            found = list(self._worker.stream("check", engine, constraint, texts, respell, idle_timeout=COMPILE_SECONDS))
         except UserError as error:
             return GrammarCheck(str(error), (), {})
         return GrammarCheck(None, found[0], dict(filter(None, found[1:])))
@@ -37,7 +43,7 @@ class _Engines:
     def __init__(self) -> None:
         self._engines: dict[str, Engine] = {}
 
-    def check(self, name: str, constraint: Constraint, texts: Sequence[str]) -> Iterator[object]:
+    def check(self, name: str, constraint: Constraint, texts: Sequence[str], respell: bool) -> Iterator[object]:
         if name not in self._engines:
             from pytest_llmcontract.models.tokenizer import Vocabulary
 
@@ -46,7 +52,19 @@ class _Engines:
         grammar = self._engines[name].compile(constraint)
         yield grammar.unenforced
         for text in texts:
-            yield _blocked(grammar, text)
+            blocked = _blocked(grammar, text)
+            may_respell = blocked and respell and constraint.kind == "schema"
+            yield None if may_respell and _takes_another_spelling(grammar, text, constraint) else blocked
+
+
+def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint) -> bool:
+    def may_begin(start: str) -> bool:
+        return all(map(grammar.start().accept, start.encode(errors="surrogatepass")))
+
+    with suppress(RecursionError):
+        texts = SpellingSearch(may_begin, constraint.whitespace).texts(jsontext.loads(text))
+        return any(_blocked(grammar, each) is None for each in texts)
+    return False
 
 
 def _blocked(grammar: Grammar, text: str) -> tuple[str, str] | None:

@@ -66,7 +66,7 @@ def _judge(contract: Contract, form: OutputForm, case: Case, value: Json) -> Res
         fields: ResultFields = {"abstained": abstained, "answer": answer}
         if not case.graded:
             return fields | {"outcome": "ungraded"}
-        fields |= _score(contract, case, answer) if contract.score else _compare(contract, case, answer)
+        fields |= _score(contract, case, answer) if contract.score else _compare(contract, form, case, answer)
     except Invalid as invalid:
         return {"outcome": "invalid", "reason": str(invalid) or "the contract's code raised Invalid"}
     # A case that names other fields only must not be passed by a refusal.
@@ -84,8 +84,9 @@ def _as_json(answer: object, reference: str) -> Json:
         raise UserError(f"the result of {reference} cannot be compared with expect: {error}") from None
 
 
-def _compare(contract: Contract, case: Case, answer: Json) -> ResultFields:
-    mismatches = contract.comparison.mismatches(case.expect, answer)
+def _compare(contract: Contract, form: OutputForm, case: Case, answer: Json) -> ResultFields:
+    sides = (case.expect, answer) if contract.execute else map(form.output.normalised, (case.expect, answer))
+    mismatches = contract.comparison.mismatches(*sides)
     return {"outcome": "wrong" if mismatches else "correct", "mismatches": mismatches}
 
 

@@ -65,12 +65,15 @@ def tokens(source: str) -> list[tuple[str, str]]:
 
 
 def portable(source: str) -> str:
-    """The same language with one rule a line and no ".", on which GBNF's dialects differ."""
+    """The same language with one rule a line, no "." and no empty alternative, on which GBNF's dialects differ."""
     layouts = {"head": "\n{} ::=", "literal": '"{}"', "set": "[{}]", "bounds": "{{{}}}"}
-    pieces = [
-        r"[\u0000-\U0010ffff]" if (kind, text) == ("mark", ".") else layouts.get(kind, "{}").format(text)
-        for kind, text in tokens(source)
-    ]
+    pieces, at_start = [], False
+    for kind, text in tokens(source):
+        mark = text if kind == "mark" else ""
+        if at_start and (kind in ("head", "end") or mark in ("|", ")")):
+            pieces.append('""')
+        pieces.append(r"[\u0000-\U0010ffff]" if mark == "." else layouts.get(kind, "{}").format(text))
+        at_start = kind == "head" or mark in ("|", "(")
     return " ".join(pieces).strip()
 
 

@@ -65,3 +65,42 @@ def unanchored(source: str) -> str:
     """The pattern without `^` and `$`, which say nothing where the whole text must match, and which engines refuse."""
     pieces = re.compile(rf"{_PIECE.pattern}|\^", re.DOTALL)
     return pieces.sub(lambda found: "" if found[0] in ("^", "$", r"\A", r"\Z") else found[0], source)
+
+
+_CLASS = re.compile(r"\\[dwsDWS]")
+_ASCII_FLAG = "(?a)"
+
+
+def has_classes(source: str) -> bool:
+    """Whether `spelt_out` changes it."""
+    return any(piece == "." or _CLASS.fullmatch(piece) for piece in re.findall(r"\\.|\.", source, re.DOTALL))
+
+
+def spelt_out(source: str) -> str:
+    r"""With `\w`, `\d`, `\s` and `.` as the characters that Python takes for them. Engines have ideas of their own."""
+    flag = _ASCII_FLAG if source.startswith(_ASCII_FLAG) else ""
+    dot_takes_all = re.search(r"\(\?[a-z]*s", source)
+
+    def members(found: re.Match[str]) -> str:
+        return _ranges(flag + found[0]) if _CLASS.fullmatch(found[0]) else found[0]
+
+    def spell(found: re.Match[str]) -> str:
+        piece = found[0]
+        if piece.startswith("["):
+            return re.sub(r"\\.", members, piece, flags=re.DOTALL)
+        if piece == ".":
+            return piece if dot_takes_all else r"[^\n]"
+        return f"[{members(found)}]" if _CLASS.fullmatch(piece) else piece
+
+    return re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\.", spell, source.removeprefix(flag), flags=re.DOTALL)
+
+
+@lru_cache
+def _ranges(escape: str) -> str:
+    def spell(character: str) -> str:
+        return f"\\x{ord(character):02x}" if character.isascii() else character
+
+    # In two runs, so that no range spans the surrogates, which are not characters.
+    texts = ("".join(map(chr, codes)) for codes in (range(0xD800), range(0xE000, 0x110000)))
+    runs = (run for text in texts for run in regex.findall(escape + "+", text, regex.VERSION0))
+    return "".join(f"{spell(run[0])}-{spell(run[-1])}" for run in runs)

@@ -1,5 +1,6 @@
 """Checks the exam itself: each expected answer is legal, and each arm's grammar can produce it."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Case, Constraint, Json, UserError
+
+_UNDECLARED_KEYS = ". The grammar offers only declared keys, unless the schema has additionalProperties: true."
 
 
 @dataclass
@@ -59,7 +62,7 @@ def _check_grammars(
     sheet: "_AnswerSheet", engine: str, checker: GrammarChecker, findings: ExpectationCheck, *, decodes: bool
 ) -> None:
     for constraint, texts in sheet.texts.items():
-        check = checker.check(engine, constraint, list(texts))
+        check = checker.check(engine, constraint, list(texts), respell=True)
         if constraint in sheet.decoded_under:
             named = [*findings.unenforced.get(engine, []), *check.unenforced]
             findings.unenforced |= {engine: list(dict.fromkeys(named))} if named else {}
@@ -67,15 +70,22 @@ def _check_grammars(
                 findings.faults[
                     f"{sheet.contract.node['output'].place}: the grammar does not compile. {check.refusal}"
                 ] = None
-        # In a union the order of keys is partly the engine's choice, so the case's own order gets a try too.
-        retried = {sheet.as_written.get(text, text): text for text in check.blocked}
-        for again in checker.check(engine, constraint, list(retried)).blocked if retried else ():
-            text = retried[again]
-            case, taken = texts[text], check.blocked[text]
+        blocked = check.blocked
+        # An expectation may leave out what only the grammar requires, such as a union's tag.
+        if blocked and constraint.contract_source:
+            blocked = checker.check(engine, _nothing_required(constraint), list(blocked), respell=True).blocked
+        for text in blocked:
+            case, rest = texts[text], text[len(check.blocked[text]) :]
             findings.faults[
                 f'{case.place}: case "{case.id}": the grammar cannot produce the expected answer, so the model is '
-                f"not to blame. {engine} stops at {clip(text[len(taken) :], 40)!r} in {clip(text)}"
+                f"not to blame. {engine} stops at {clip(rest, 40)!r} in {clip(text)}"
+                + _UNDECLARED_KEYS
+                * bool(constraint.contract_source)
             ] = None
+
+
+def _nothing_required(constraint: Constraint) -> Constraint:
+    return dataclasses.replace(constraint, source=jsontext.dumps(schemas.without_required(constraint.value)))
 
 
 class _AnswerSheet:
@@ -85,7 +95,6 @@ class _AnswerSheet:
         self.contract = contract
         self._has_gold = has_gold
         self.texts: dict[Constraint, dict[str, Case]] = {}
-        self.as_written: dict[str, str] = {}
         self.decoded_under: set[Constraint] = set()
         self._partial: dict[int, tuple[Callable[[Json], str | None], Constraint]] = {}
         self._validators: dict[int, Validator] = {}
@@ -128,8 +137,7 @@ class _AnswerSheet:
                 if problem:
                     raise NoCounterpart(problem + ". Quote it." * _needs_quotes(root, answer, schemas.at(root, ())))
                 if form.offer_abstain or not form.abstains(answer):
-                    self.texts.setdefault(constraint, {}).setdefault(text := form.write(answer), case)
-                    self.as_written[text] = form.write(answer, reorder=False)
+                    self.texts.setdefault(constraint, {}).setdefault(form.write(answer), case)
             except NoCounterpart as error:
                 yield f"the expected answer breaks the contract: {error}"
 
@@ -152,7 +160,7 @@ class _AnswerSheet:
 
     def _for_parts(self, form: OutputForm) -> tuple[Callable[[Json], str | None], Constraint]:
         if id(form) not in self._partial:
-            relaxed = form.output.constraint(schemas.without_required(form.model_schema), None, form.whitespace)
+            relaxed = _nothing_required(form.constraint)
             validator = Validator(schemas.without_required(form.output.schema))
             self._partial[id(form)] = validator.problem, relaxed
         return self._partial[id(form)]

@@ -7,6 +7,7 @@ from pytest_llmcontract.contract.outputs.text import unfenced
 from pytest_llmcontract.languages import jsontext, schemas
 from pytest_llmcontract.languages.bundle import Bundle, bundle
 from pytest_llmcontract.languages.drawing import some_values
+from pytest_llmcontract.languages.narrowing import narrowed
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.languages.validation import SchemaFault
 from pytest_llmcontract.loading.documents import Node, read_document
@@ -37,10 +38,14 @@ class SchemaOutput:
         return self.schema
 
     def constraint(self, model_schema: Json, abstain: Abstain | None, whitespace: Whitespace) -> Constraint:
-        return Constraint("schema", jsontext.dumps(model_schema), whitespace)
+        source, own = jsontext.dumps(narrowed(model_schema)), jsontext.dumps(self.shown(model_schema, abstain))
+        return Constraint("schema", source, whitespace, None if source == own else own)
 
     def shown(self, model_schema: Json, abstain: Abstain | None) -> Json:
         return model_schema
+
+    def normalised(self, value: Json) -> Json:
+        return value
 
     def parse(self, text: str, model_schema: Json) -> Json:
         return jsontext.loads(text)

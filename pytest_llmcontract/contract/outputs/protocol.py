@@ -51,6 +51,9 @@ class Output(Protocol):
     def shown(self, model_schema: Json, abstain: Abstain | None) -> Json:
         """What `{{ schema }}` prints."""
 
+    def normalised(self, value: Json) -> Json:
+        """A value or an expectation, with one spelling for what the caller reads as the same."""
+
     def parse(self, text: str, model_schema: Json) -> Json:
         """The model's text as a value. Raises ValueError."""
 

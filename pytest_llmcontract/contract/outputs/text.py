@@ -53,6 +53,9 @@ class TextOutput(ABC):
             model_schema["enum"] if "enum" in model_schema else self.constraint(model_schema, abstain, "spaced").source
         )
 
+    def normalised(self, value: Json) -> Json:
+        return value
+
     def parse(self, text: str, model_schema: Json) -> Json:
         return text
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pytest_llmcontract.decoding import events, hardware
 from pytest_llmcontract.decoding.backends import BACKENDS, Resources
-from pytest_llmcontract.decoding.engines import COMPILE_SECONDS
+from pytest_llmcontract.decoding.engines import COMPILE_SECONDS, grammar_version
 from pytest_llmcontract.decoding.loaded_models import LOADED
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.models.architectures import NotConvertible, convertible_config
@@ -122,7 +122,10 @@ class LocalDecoder:
 
     def cache_key(self, request: Request) -> str:
         request = self._with_engine(request)
-        return digest([self._description, request.sampling(), request.engine and package_version(request.engine)])
+        grammar = grammar_version(request.constraint) if request.constraint else []
+        return digest(
+            [self._description, request.sampling(), request.engine and package_version(request.engine), *grammar]
+        )
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
         pending = {index: self._with_engine(request) for index, request in enumerate(requests)}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from pytest_llmcontract.languages import patterns
 from pytest_llmcontract.values import Constraint, UserError
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 ENGINES = {"llguidance": "LlguidanceEngine", "xgrammar": "XgrammarEngine"}
 COMPILE_SECONDS = 60
+LONG_ENUM = 2_000
 MAX_WHITESPACE = 20
 """The longest run of white space under `whitespace: flexible`."""
 
@@ -42,6 +44,13 @@ class Grammar:
 class Engine(Protocol):
     def compile(self, constraint: Constraint) -> Grammar:
         """Raises UserError if the engine refuses the constraint."""
+
+
+def grammar_version(constraint: Constraint) -> list[str]:
+    """For the cache key: what decides the grammar, beyond the contract and the engine's own version."""
+    if constraint.contract_source:
+        return [constraint.source_digest]
+    return ["classes as in Python"] if constraint.kind == "regex" and patterns.has_classes(constraint.source) else []
 
 
 def load_engine(name: str, vocabulary: "Vocabulary") -> Engine:

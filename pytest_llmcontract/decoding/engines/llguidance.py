@@ -7,7 +7,7 @@ import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.engines import MAX_WHITESPACE, Grammar, unpack
+from pytest_llmcontract.decoding.engines import LONG_ENUM, MAX_WHITESPACE, Grammar, unpack
 from pytest_llmcontract.decoding.engines.loosen import compile_nearest
 from pytest_llmcontract.languages import gbnf, patterns, schemas
 from pytest_llmcontract.languages.schemas import Schema
@@ -29,7 +29,6 @@ _LIMITS = llguidance.LLParserLimits(
 # Forcing would allow only the canonical tokens of fixed text. A mask should be the language and no more.
 _HEADER = '%llguidance {"no_forcing": true}\n'
 _SPACE = rf"[\x20\x0A\x0D\x09]{{0,{MAX_WHITESPACE}}}"
-_LONG_ENUM = 2_000
 _SEPARATORS = {
     "spaced": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False},
     "compact": {"item_separator": ",", "key_separator": ":", "whitespace_flexible": False},
@@ -54,7 +53,9 @@ class LlguidanceEngine:
             rules = gbnf.parse(constraint.source)
             matcher = self._matcher(_HEADER + gbnf.to_lark(rules, as_one_terminal=gbnf.is_regular(rules)))
         elif constraint.kind == "regex":
-            matcher = self._matcher(f"{_HEADER}start: /{llguidance.regex_to_lark(constraint.source, 'dws')}/")
+            matcher = self._matcher(
+                f"{_HEADER}start: /{llguidance.regex_to_lark(patterns.spelt_out(constraint.source), '')}/"
+            )
         else:
             texts = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in constraint.value)
             matcher = self._matcher(f"{_HEADER}start: CHOICE\nCHOICE: {texts}")
@@ -77,7 +78,7 @@ def _json_grammar(schema: Json, options: Json) -> str:
 def _long_enum_as_pattern(node: Schema, _: object) -> Schema:
     """llguidance refuses a schema of 50,000 parts. Each member of an enum is one, and so is a whole pattern."""
     texts = [member for member in node.get("enum", ()) if isinstance(member, str)]
-    if len(texts) < _LONG_ENUM:
+    if len(texts) < LONG_ENUM:
         return node
     others = [member for member in node["enum"] if not isinstance(member, str)]
     strings = {"type": "string", "pattern": f"^(?:{'|'.join(map(patterns.escaped, texts))})$"}

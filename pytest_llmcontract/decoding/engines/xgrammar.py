@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgrammar
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.engines import MAX_WHITESPACE, Grammar, unpack
+from pytest_llmcontract.decoding.engines import LONG_ENUM, MAX_WHITESPACE, Engine, Grammar, load_engine, unpack
 from pytest_llmcontract.decoding.engines.loosen import compile_nearest
-from pytest_llmcontract.languages import gbnf, pointer, schemas
+from pytest_llmcontract.languages import gbnf, patterns, pointer, schemas
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.models.tokenizer import Vocabulary
 from pytest_llmcontract.support.text import clip
@@ -35,7 +36,14 @@ class XgrammarEngine:
         info = xgrammar.TokenizerInfo(tokens, stop_token_ids=sorted(vocabulary.stop))
         self._compiler = xgrammar.GrammarCompiler(info, cache_limit_bytes=256 * 2**20)
 
+    @cached_property
+    def _for_long_lists(self) -> Engine:
+        """xgrammar works out a mask for each place in each choice beforehand, which takes minutes for a registry."""
+        return load_engine("llguidance", self._vocabulary)
+
     def compile(self, constraint: Constraint) -> Grammar:
+        if _longest_list(constraint) >= LONG_ENUM:
+            return self._for_long_lists.compile(constraint)
         compiler = self._compiler
         unenforced: tuple[str, ...] = ()
         if constraint.kind == "schema":
@@ -47,13 +55,19 @@ class XgrammarEngine:
             )
             unenforced = tuple(dict.fromkeys([*dropped, *_silently_loosened(constraint.value)]))
         elif constraint.kind == "regex":
-            compiled = _refusing(compiler.compile_regex, constraint.source)
+            compiled = _refusing(compiler.compile_regex, patterns.spelt_out(constraint.source))
         else:
             source = (
                 gbnf.choices(constraint.value) if constraint.kind == "choices" else gbnf.portable(constraint.source)
             )
             compiled = _refusing(compiler.compile_grammar, source)
         return Grammar(lambda: _Matcher(xgrammar.GrammarMatcher(compiled), self._vocabulary), unenforced)
+
+
+def _longest_list(constraint: Constraint) -> int:
+    if constraint.kind == "schema":
+        return max((len(node.get("enum", ())) for _, node in schemas.walk(constraint.value)), default=0)
+    return len(constraint.value) if constraint.kind == "choices" else 0
 
 
 def _refusing(compile_source: Callable[..., Any], source: str, **options: Json) -> Any:
