@@ -168,7 +168,7 @@ def test_recursion_and_tuples_are_drawn(project):
         (contract(output={"regex": "[a-z]+"}), "A", "does not match"),
         (contract(output={"choices": ["a"]}), "b", "is not one of"),
         (contract(output={"grammar": 'root ::= "a"'}), "b", "the grammar does not allow"),
-        (contract(closed(a={"type": "integer"})), {"a": 1.0}, "the model is not to blame"),
+        (contract({"properties": {"a": TEXT}}), {"a": "", "other": 1}, "the model is not to blame"),
     ],
 )
 def test_an_expectation_that_cannot_be_met(project, keys, expect, cause):
