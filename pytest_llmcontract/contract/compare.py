@@ -66,8 +66,8 @@ class Comparison:
         return any(
             isinstance(option, dict)
             and not is_absent(option)
-            and not self._rule_above((*at, "")).exact
             and all(self.matches_everything(item, (*at, key)) for key, item in option.items())
+            and not self._rule_above((*at, "")).exact
             for option in options(expect)
         )
 

@@ -83,6 +83,8 @@ class Template:
             texts = [data.data for data in parsed.find_all(nodes.TemplateData)]
             self.single_braces = [name for text in texts for name in re.findall(r"(?<!\{)\{ ?(\w+) ?\}", text)]
             self._template = _environment().from_string(parsed)
+            # Jinja would walk a ChainMap of these for every case.
+            self._template.globals = dict(self._template.globals)
         except jinja2.TemplateSyntaxError as error:
             raise node.error(f"line {error.lineno} of the template: {error.message}") from None
 

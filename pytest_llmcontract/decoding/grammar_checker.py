@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS, Engine, Grammar, load_engine
 from pytest_llmcontract.decoding.spelling_search import SpellingSearch
 from pytest_llmcontract.languages import jsontext
-from pytest_llmcontract.support.worker import Worker
+from pytest_llmcontract.support.worker import Worker, heartbeat
 from pytest_llmcontract.values import Constraint, UserError
 
 _STOP = 256
@@ -30,10 +30,12 @@ class GrammarChecker:
     ) -> GrammarCheck:
         """With `respell`, a JSON text is blocked only if no other way to write its value is found."""
         try:
-            found = list(self._worker.stream("check", engine, constraint, texts, respell, idle_timeout=COMPILE_SECONDS))
+            checks: list[GrammarCheck] = list(
+                self._worker.stream("check", engine, constraint, texts, respell, idle_timeout=COMPILE_SECONDS)
+            )
         except UserError as error:
             return GrammarCheck(str(error), (), {})
-        return GrammarCheck(None, found[0], dict(filter(None, found[1:])))
+        return checks[0]
 
     def close(self) -> None:
         self._worker.close()
@@ -43,18 +45,21 @@ class _Engines:
     def __init__(self) -> None:
         self._engines: dict[str, Engine] = {}
 
-    def check(self, name: str, constraint: Constraint, texts: Sequence[str], respell: bool) -> Iterator[object]:
+    def check(self, name: str, constraint: Constraint, texts: Sequence[str], respell: bool) -> Iterator[GrammarCheck]:
         if name not in self._engines:
             from pytest_llmcontract.models.tokenizer import Vocabulary
 
             tokens = [bytes([byte]) for byte in range(_STOP)] + [b"<stop>"]
             self._engines[name] = load_engine(name, Vocabulary(tokens, frozenset({_STOP}), frozenset({_STOP})))
         grammar = self._engines[name].compile(constraint)
-        yield grammar.unenforced
+        blocked = {}
         for text in texts:
-            blocked = _blocked(grammar, text)
-            may_respell = blocked and respell and constraint.kind == "schema"
-            yield None if may_respell and _takes_another_spelling(grammar, text, constraint) else blocked
+            heartbeat()
+            if (taken := _stops_after(grammar, text)) is None:
+                continue
+            if not (respell and constraint.kind == "schema" and _takes_another_spelling(grammar, text, constraint)):
+                blocked[text] = taken
+        yield GrammarCheck(None, grammar.unenforced, blocked)
 
 
 def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint) -> bool:
@@ -63,13 +68,14 @@ def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint)
 
     with suppress(RecursionError):
         texts = SpellingSearch(may_begin, constraint.whitespace).texts(jsontext.loads(text))
-        return any(_blocked(grammar, each) is None for each in texts)
+        return any(_stops_after(grammar, each) is None for each in texts)
     return False
 
 
-def _blocked(grammar: Grammar, text: str) -> tuple[str, str] | None:
+def _stops_after(grammar: Grammar, text: str) -> str | None:
+    """None if the grammar takes the whole text."""
     matcher, data = grammar.start(), text.encode(errors="surrogatepass")
     for index, token in enumerate([*data, _STOP]):
         if not matcher.accept(token):
-            return text, data[:index].decode(errors="ignore")
+            return data[:index].decode(errors="ignore")
     return None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
+from operator import attrgetter, mul
 
 from pytest_llmcontract.contract import compare
 from pytest_llmcontract.gates import intervals
@@ -54,7 +55,7 @@ class Tally:
     def effective_n(self) -> float:
         """Kish's effective sample size: the number of clusters if they are equal, and fewer if some weigh more."""
         sizes = self.by_cluster.values()
-        return sum(sizes) ** 2 / sum(size * size for size in sizes)
+        return sum(sizes) ** 2 / sum(map(mul, sizes, sizes))
 
     @cached_property
     def correction(self) -> float:
@@ -70,13 +71,13 @@ class Tally:
         return len(self.by_cluster) if len(self.by_cluster) < len(self.by_case) else None
 
 
-def tally(results: Iterable[Result], scorer: Scorer) -> Tally:
-    scored = [(result, score) for result in results if (score := scorer(result)) is not None]
-    return Tally(
-        sum(score for _, score in scored),
-        Counter(result.case for result, _ in scored),
-        Counter(result.cluster or result.case for result, _ in scored),
-    )
+def tally(results: Sequence[Result], scorer: Scorer) -> Tally:
+    scores = list(map(scorer, results))
+    counted = [result for result, score in zip(results, scores, strict=True) if score is not None]
+    by_case = Counter([result.case for result in counted])
+    clustered = any(map(attrgetter("cluster"), counted))
+    by_cluster = Counter([result.cluster or result.case for result in counted]) if clustered else by_case
+    return Tally(sum(filter(None, scores)), by_case, by_cluster)
 
 
 def case_scores(results: Iterable[Result], scorer: Scorer) -> dict[str, Exact]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_llmcontract.gates.gate_result import metric_of, selects
 from pytest_llmcontract.loading.config import GateConfig
-from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.values import Case, Result
 
 _ON_EVERY_OUTPUT = ("accuracy", "macro_f1", "regressions")

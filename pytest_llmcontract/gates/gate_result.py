@@ -11,7 +11,7 @@ from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.gates.metrics import Exact, Metric
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tables import fold
-from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Case, Result, Tags

@@ -9,7 +9,7 @@ from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tables import fold
-from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case

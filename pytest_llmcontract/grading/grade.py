@@ -10,7 +10,7 @@ from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.grading import lenient
 from pytest_llmcontract.languages import jsontext, pointer
-from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.values import Case, Generation, Invalid, Json, Mismatch, Result, Score, UserError
 
 ResultFields = dict[str, Any]

@@ -13,6 +13,8 @@ from pytest_llmcontract.values import Json
 _YES = {"true", "yes", "y", "1", "x", "sí", "si", "verdadero", "wahr", "ja", "vrai", "oui"}
 _NO = {"false", "no", "n", "0", "falso", "falsch", "nein", "faux", "non"}
 _WORDED_DATES = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%Y %m %d", "%A %B %d %Y", "%A %d %B %Y"]
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_OPERATOR = re.compile(r'\{\s*"?\$(any|absent)')
 _ISO_FORMATS = ("date-time", "time")
 _PLACEHOLDER = re.compile(r"[\W_]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable", re.IGNORECASE)
 
@@ -35,7 +37,7 @@ class CellReader:
     def read(self, text: str, nodes: list[Schema]) -> Json:
         """Raises ValueError with the cause."""
         types = schemas.types(nodes)
-        if re.match(r'\{\s*"?\$(any|absent)', text) or (types & {"array", "object"} and text[0] in "[{"):
+        if _OPERATOR.match(text) or (types & {"array", "object"} and text[0] in "[{"):
             try:
                 return jsontext.loads(text)
             except ValueError as error:
@@ -74,6 +76,8 @@ class CellReader:
         return str(text)
 
     def _number(self, text: str, *, whole: bool) -> Json:
+        if _PLAIN_INTEGER.fullmatch(text):
+            return int(text)
         if isinstance(text, Typed):
             if "e+" in text and whole:
                 raise ValueError(ROUNDED)

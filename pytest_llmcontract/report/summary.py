@@ -16,7 +16,7 @@ from pytest_llmcontract.gates.run_verdict import Verdict
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
 from pytest_llmcontract.suite.arm import BASELINE
-from pytest_llmcontract.values import Json, Mismatch, Outcome, Result
+from pytest_llmcontract.values import VALID_OUTCOMES, Json, Mismatch, Outcome, Result
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
 _BLANK = Result("", "", 0, "", "error")
@@ -148,5 +148,6 @@ def as_row(result: Result) -> dict[str, Json]:
 def from_row(row: dict[str, Json]) -> Result:
     fields = {key: value for key, value in row.items() if key != "suite"}
     fields["mismatches"] = tuple(Mismatch(**each) for each in row.get("mismatches", ()))
-    result = Result(**fields)
-    return dataclasses.replace(result, answer=result.value) if result.valid and "answer" not in row else result
+    if row["outcome"] in VALID_OUTCOMES:
+        fields.setdefault("answer", row["value"])
+    return Result(**fields)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.languages import jsontext, schemas
 from pytest_llmcontract.loading.cells import CellReader, is_placeholder, yes_or_no
 from pytest_llmcontract.loading.config import CaseFileConfig
@@ -105,7 +107,8 @@ def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Co
             value: Json
             if key in ("expect", "gold"):
                 is_output = key == "gold" or not contract.execute
-                path, nodes = _field(contract.form(case["input"], place).output.schema if is_output else {}, path)
+                output = contract.form(case["input"], place).output if is_output else None
+                path, nodes = _field(output, tuple(path))
                 value = reader.read(cell, nodes)
             elif key in (*_FLAGS, *_REASONS) and (is_placeholder(cell) or yes_or_no(cell) is False):
                 continue
@@ -123,8 +126,10 @@ def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Co
     return case
 
 
-def _field(schema: Json, path: list[str]) -> tuple[list[str], list[schemas.Schema]]:
+@lru_cache(maxsize=256)
+def _field(output: Output | None, path: tuple[str, ...]) -> tuple[list[str], list[schemas.Schema]]:
     """The path in the schema's own spelling, and the schemas that apply there."""
+    schema = output.schema if output else {}
     nodes, spelt = schemas.at(schema, ()), []
     for step in path:
         spelt.append(_as_spelt(step, schemas.keys(nodes)))

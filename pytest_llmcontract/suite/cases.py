@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pytest_llmcontract.contract import compare
 from pytest_llmcontract.contract.contract import Contract
@@ -12,7 +12,7 @@ from pytest_llmcontract.loading.cells import is_placeholder, yes_or_no
 from pytest_llmcontract.loading.config import CaseConfig, CaseFileConfig, read_config
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import generated_entries, names_code, read_entries
-from pytest_llmcontract.loading.tables import TABLE_SUFFIXES, fold
+from pytest_llmcontract.loading.tables import TABLE_SUFFIXES
 from pytest_llmcontract.suite.case_table import refuse_misspelt_key, table_cases
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case, Json, Place, Role
@@ -81,17 +81,6 @@ def _renamed(record: Node, settings: CaseFileConfig, inputs: frozenset[str], che
 
 def input_digest(values: Json) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def tag_values(tags: Mapping[str, Json]) -> dict[str, list[str]]:
-    """Tags as gates see them: as lists of text, the same from a table as from YAML."""
-    listed = {fold(name): value if isinstance(value, list) else [value] for name, value in tags.items()}
-    return {name: sorted({_tag_text(each) for each in values}) for name, values in listed.items() if values != [None]}
-
-
-def _tag_text(value: Json) -> str:
-    text = str(jsontext.spelling(value))
-    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def read_case(node: Node, contract: Contract) -> Case:

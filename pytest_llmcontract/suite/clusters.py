@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.tables import fold
-from pytest_llmcontract.suite.cases import tag_values
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case
 

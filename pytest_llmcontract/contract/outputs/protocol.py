@@ -1,5 +1,6 @@
 """What every kind of output provides."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,7 +20,7 @@ class Abstain:
         return bool(found) and all(jsontext.same(each, self.value) for each in found)
 
 
-class Output(Protocol):
+class Output(Hashable, Protocol):
     """`model_schema` is always `schema` as one arm's model sees it: after abstention, registries and alignment."""
 
     @property

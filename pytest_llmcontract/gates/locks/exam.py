@@ -11,8 +11,8 @@ from pytest_llmcontract.gates.locks.fingerprints import fingerprint
 from pytest_llmcontract.gates.locks.grading_code import GradingCode
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.arm import Arm
-from pytest_llmcontract.suite.cases import tag_values
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Case, Json

@@ -14,7 +14,7 @@ def fingerprint(value: Json) -> str:
 
 def _canonical(value: Json) -> Json:
     if isinstance(value, Mapping):
-        return {key: _canonical(value[key]) for key in sorted(value)}
+        return {key: item if type(item) is str else _canonical(item) for key, item in sorted(value.items())}
     if isinstance(value, list | tuple):
         return [_canonical(item) for item in value]
     if isinstance(value, float):
