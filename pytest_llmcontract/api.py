@@ -20,6 +20,7 @@ from pytest_llmcontract.session.checks import check
 from pytest_llmcontract.session.run import Run
 from pytest_llmcontract.session.settings import read_settings
 from pytest_llmcontract.session.shared_state import SharedRunState
+from pytest_llmcontract.support.import_scope import reloading_edits
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import printable
 from pytest_llmcontract.values import Json, Result
@@ -90,7 +91,7 @@ def run(
     switches = {"update-baseline": update_baseline, "require-lock": require_lock, "no-cache": no_cache, "trace": trace}
     given = {name: os.fspath(value) for name, value in values.items() if value is not None}
     path = Path(suite).absolute()
-    with project_of(path) as project:
+    with reloading_edits(), project_of(path) as project:
         standing = project.options.given
         options = dataclasses.replace(
             project.options, given={**standing, **given, **{k: True for k, on in switches.items() if on}}

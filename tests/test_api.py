@@ -50,3 +50,11 @@ def test_an_async_model_inside_a_running_loop(project):
 def test_the_core_imports_no_pytest():
     script = "import sys; from pytest_llmcontract.session import checks, run; sys.exit('pytest' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_second_run_sees_an_edit_to_a_helper(project):
+    project.write("app.py", "from answers import reply")
+    project.suite(numbered(1), model="python:app.py:reply")
+    for text, verdict in (('{"a": 0}', "pass"), ('{"a": 100}', "fail")):
+        project.write("answers.py", f"reply = lambda request: {text!r}")
+        assert pytest_llmcontract.run(SUITE).verdict == verdict

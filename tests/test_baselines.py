@@ -177,10 +177,14 @@ def test_aligned_outputs_and_plugin_metrics_read_back_as_they_were_graded(projec
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"), [("model.py:reply", "compared with itself"), ("dead.py:reply", "any model would beat it")]
+    ("model", "cause"),
+    [
+        *((name, "compared with itself") for name in ("model.py:reply", "./model.py:reply", "dead.py:alias")),
+        ("dead.py:reply", "any model would beat it"),
+    ],
 )
 def test_a_live_baseline_that_proves_nothing(project, model, cause):
-    project.write("dead.py", "reply = lambda request: ''")
+    project.write("dead.py", "from model import reply as alias\nreply = lambda request: ''")
     assert (
         project.suite(gates=GATES).run(f"--llm-baseline=python:{model}").assert_red(cause).gate()["verdict"]
         == "inconclusive"

@@ -81,7 +81,7 @@ def test_utf_8_that_looks_odd_is_still_utf_8(read, text):
     assert read("c.csv", f"q,expect.zip\n{text},1")[0][1] == {"q": text}
 
 
-@pytest.mark.parametrize("blank", ["-", "—", "N/A", "n.a.", "NA", "none", "NaN", "#N/A"])
+@pytest.mark.parametrize("blank", ["-", "—", "N/A", "n.a.", "NA", "none", "NaN", "#N/A", "0.0"])
 @pytest.mark.parametrize("key", ["exclude", "known_failure"])
 def test_a_placeholder_is_no_reason(read, key, blank):
     assert read("c.csv", f"q,expect.zip,{key},must_pass\nx,1,{blank},{blank}")[0][4] == "counted"

@@ -221,3 +221,21 @@ def test_identical_inputs_are_one_cluster_and_links_chain(project):
     copies = [case(f"c{n}", {"a": 1}) | {"input": {"q": n % 2}} for n in range(100)]
     with pytest.raises(UserError, match="100 cases in 2 clusters falls short"):
         check_gates(project.suite(copies, gates={"g": {"metric": "accuracy", "min": 0.95, "confidence": 0.95}}).load())
+
+
+@pytest.mark.parametrize(
+    ("old", "verdict"),
+    [
+        ({"model": "python:./model.py:reply"}, "inconclusive"),
+        ({"model": "python:model.py:reply", "decoding": {"max_tokens": 9}}, "pass"),
+        ({}, "pass"),  # The function may tell the arms apart by name.
+    ],
+)
+def test_a_control_arm_that_is_the_candidate(project, old, verdict):
+    gates = {"g": {"metric": "accuracy", "versus": "old", "min": -0.05}}
+    assert project.suite(numbered(2), arms={"new": {}, "old": old}, gates=gates).run().gate()["verdict"] == verdict
+
+
+def test_gold_cannot_be_all_that_is_tested_beside_a_model(project):
+    with pytest.raises(UserError, match="a gold arm has no model"):
+        check_gates(project.suite(arms=["gold", "constrained"], gates={"g": {"metric": "accuracy", "min": 1}}).load())

@@ -109,6 +109,12 @@ def after(project, name, old, new, *arguments):
         ("evals/synonyms.json", "[", "[-1", "data files: evals/synonyms.json was edited"),
         ("evals/extra/c24.json", "[", "[-1", "data files: evals/extra/c24.json was edited"),
         ("shop/checks.py", "500", "5000", 'output class "Answer": code was edited, in shop/checks.py:small'),
+        (
+            "conftest.py",
+            "import pytest",
+            "import pytest, shop.deep; shop.deep.LIMITS['top'] = 0",
+            "in conftest.py, conftest.py:shop",
+        ),
         ("conftest.py", "0.5", "1", 'metric "quality": code was edited, in conftest.py:quality'),
     ],
 )
@@ -147,7 +153,7 @@ def test_a_file_that_only_a_run_shows_to_be_read(project):
     after(project, "rare.txt", "yes", "no", "-k", "registration").assert_red("rare.txt was edited")
 
 
-def test_a_scorers_own_log_and_hidden_files_are_not_frozen(project):
+def test_a_scorers_own_log_and_hidden_files_are_not_frozen(project, capsys):
     project.write(".env", "A=1")
     project.write(
         "score.py",
@@ -161,6 +167,7 @@ def test_a_scorers_own_log_and_hidden_files_are_not_frozen(project):
         """,
     )
     project.suite(contract=contract(score="score.py:score")).cli("register", SUITE)
+    assert "outside the project: .env." in capsys.readouterr().out
     assert "data files" not in json.loads((project.path / "s.lock.json").read_text())["exam"]
     project.run().assert_green()
 

@@ -64,6 +64,11 @@ SEATS = closed(seats={"type": "integer"})
         ({"$ref": "#/$defs/a", "$defs": {"a": {"max": 3}}}, 'Did you mean "maximum"'),
         ({"type": "string", "format": "datetime"}, 'Did you mean "date-time"'),
         ({"type": "object", "name": {"type": "string"}}, 'put it under "properties"'),
+        ({"type": "array", "maxLength": 3}, 'on a value of type array. Did you mean "maxItems"'),
+        ({"type": "string", "minimum": 3}, 'Did you mean "minLength"'),
+        ({"properties": {"a": {}, "additionalProperties": False}}, "one level out"),
+        ({"$defs": {"a": SEATS}}, "only has definitions"),
+        (DRAFT_4 | {"$ref": "#/definitions/a", "maxLength": 1, "definitions": {"a": {}}}, 'beside ".ref"'),
         ({"name": "string"}, 'put it under "properties"'),
         (DRAFT_4 | {"const": 1}, '"const" checks nothing under .*draft-04'),
         ({"dependencies": {"a": ["b"]}}, '"dependencies" checks nothing under .*2020-12'),
@@ -128,7 +133,7 @@ def test_real_schemas_load_decode_and_agree_with_their_labels(data):
             try:
                 output = output_of(entry["schema"])
             except UserError as error:
-                assert re.search("unknown keyword|checks nothing under", str(error))
+                assert re.search("unknown keyword|checks nothing|one level out|only has definitions", str(error))
                 slips.append(entry["id"])
                 continue
             if checker.check("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:
@@ -139,4 +144,4 @@ def test_real_schemas_load_decode_and_agree_with_their_labels(data):
     assert disagreements == []
     assert undecodable == []
     # Each has a keyword that its author meant to check something, and that checks nothing.
-    assert len(slips) == 14, slips
+    assert len(slips) == 17, slips

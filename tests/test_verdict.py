@@ -222,3 +222,10 @@ def test_our_own_bug_is_not_the_models_error(project, monkeypatch):
     assert (run.code, run.counts["error"], run.rows) == (1, 1, [])
     assert "a bug in pytest-llmcontract" in run.text and "KeyError: 'slip'" in run.text
     assert len(project.calls()) == 1
+
+
+def test_a_suite_in_a_skipped_folder_is_not_forgotten(project):
+    project.suite().write("sub/conftest.py", "import pytest; pytest.importorskip('not_installed')")
+    project.write(f"sub/{SUITE}", "")
+    project.run().assert_red(f"sub/{SUITE} was skipped with its folder")
+    project.run("--ignore=sub").assert_green()

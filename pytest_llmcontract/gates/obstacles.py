@@ -1,12 +1,17 @@
 """Reasons for which a gate's figure would mislead, though it can be worked out."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import counted, decide
+from pytest_llmcontract.generation.conditions import conditions, differences
+from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.suite.arm import Arm, baseline_arm
 from pytest_llmcontract.support.text import plural, some, unknown
-from pytest_llmcontract.values import Json, Result
+from pytest_llmcontract.values import Result
 
 _RECORD_AGAIN = (
     "Run the old model under today's contract, with --llm-baseline MODEL, "
@@ -40,14 +45,23 @@ def _invalid(results: Sequence[Result]) -> str:
     return f'the baseline has {plural(len(results), "invalid output")} (case "{results[0].case}": {results[0].reason})'
 
 
-def same_model(candidate: Mapping[str, Json], baseline: Mapping[str, Json], served: Collection[str]) -> str | None:
-    """Each side's conditions, and the models that a server says have answered for both."""
-    if served and candidate.get("url") == baseline.get("url"):
-        return f"the server answered for both sides with {some(sorted(served))}, so the model was compared with itself"
-    # Weights are known by their content. A revision only names a cache, and --llm-baseline has none.
-    ignored = {"revision", *(["model"] if candidate.get("weights") else [])}
-    if all(candidate.get(key) == baseline.get(key) for key in {*candidate, *baseline} - ignored):
-        return "--llm-baseline is the model under test, so it was compared with itself"
+def compared_with_itself(one: Arm, other: Arm, log: GenerationLog) -> str | None:
+    """Whether two arms ask one model in one way."""
+    if not (one.model and other.model) or one.contract.output is not other.contract.output:
+        return None
+    # A function is told its arm's name, so two arms that share it may still differ. A baseline is told the same name.
+    is_function = one.model.name.startswith("python:")
+    if is_function and not (one.written.model or other.written.model) and other.name != baseline_arm(one.name):
+        return None
+    sides = [conditions(arm, log.decoders.get(arm.name, {})) for arm in (one, other)]
+    settings = [dataclasses.replace(model, name="", base=Path(), revision=None) for model in (one.model, other.model)]
+    if settings[0] != settings[1] or set(differences(*sides)) - {"model", "revision"}:
+        return None
+    served = log.served_models.get(one.name, set()) & log.served_models.get(other.name, set())
+    # Weights are known by their content, which has just been compared.
+    if served or sides[0].get("weights") or (one.model.name == other.model.name and not is_function):
+        name = some(sorted(served)) or one.model.name
+        return f"{name} answered for both sides, with the same settings, so it was compared with itself"
     return None
 
 

@@ -23,6 +23,12 @@ _NEEDS = {
 
 
 def check_gates(suite: Suite, outside_metrics: Collection[str] = ()) -> None:
+    examined = {suite.tested.name, *(gate.arm for gate in suite.gates.values())}
+    with_model = {name for name, arm in suite.arms.items() if arm.model}
+    if with_model and not with_model & examined:
+        raise suite.node["arms"].error(
+            "the first arm is the one under test, and a gold arm has no model. Put it later."
+        )
     for name, gate in suite.gates.items():
         node = suite.node["gates"][name]
         if gate.metric not in METRICS and gate.metric not in outside_metrics:

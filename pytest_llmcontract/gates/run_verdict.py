@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-ItemKind = Literal["expectations", "round_trip", "registration", "case", "gate", "user_test", "closing"]
-"""A `closing` check can be made only once all else has run, so it is no test of its own."""
+ItemKind = Literal["expectations", "round_trip", "registration", "case", "gate", "user_test", "baseline_update"]
 Status = Literal[
     "passed",
     "excused",  # A miss that a gate counts, a control arm's miss, or a known failure.

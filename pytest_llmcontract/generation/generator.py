@@ -27,7 +27,7 @@ class GenerationLog:
     decoders: dict[str, Mapping[str, Json]] = field(default_factory=dict)
     """By arm, what its decoder says of itself."""
     served_models: dict[str, set[str]] = field(default_factory=dict)
-    """By arm, the models that its server says have answered."""
+    """By arm, what has really answered: the models that a server names, or the function."""
     notes: set[str] = field(default_factory=set)
     failed_models: dict[CaseArm, str] = field(default_factory=dict)
     """The outputs whose error is a whole model's, and no one case's, each with that model's name."""
@@ -80,7 +80,9 @@ class Generator:
             with _guard(decoders, model):
                 decoder = decoders(model)
             with _guard(decoder, model):
-                log.decoders |= dict.fromkeys({attempt.arm.name for attempt in attempts}, decoder.describe())
+                for arm in {attempt.arm.name for attempt in attempts}:
+                    log.decoders[arm] = decoder.describe()
+                    log.served_models.setdefault(arm, set()).update(filter(None, [getattr(decoder, "identity", None)]))
                 device = getattr(decoder, "device", None)
                 with self.take_turn(device) if device else nullcontext():
                     done.update(self._decode(decoder, requests, log, title))

@@ -36,6 +36,7 @@ class Bundle:
 def bundle(schema: Json, file: Path, read: Callable[[Path], Json], *, by_hand: bool = True) -> Bundle:
     """References may lead to files, through `read`, and never to the network. One written by hand may have slips."""
     keywords.refuse_wrapper(schema)
+    keywords.refuse_unused_definitions(schema)
     draft = draft_of(schema)
     specification = referencing.jsonschema.specification_with(draft.META_SCHEMA["$schema"])
     declared_id = (specification.id_of(schema) or "") if isinstance(schema, dict) else ""

@@ -26,6 +26,9 @@ _OTHER_TOOLS |= {"minlen": "minLength", "maxlen": "maxLength"}
 _WRAPPED_IN = ["schema", "parameters", "input_schema", "inputSchema", "outputSchema", "json_schema", "function"]
 _WRAPPED_IN += ["response_format", "format", "response_schema", "responseSchema", "toolSpec", "json"]
 _DESCRIBES = {"properties", "items", "prefixItems", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
+_LIMITS_BY_TYPE = {"string": ("minLength", "maxLength"), "array": ("minItems", "maxItems")}
+_LIMITS_BY_TYPE |= dict.fromkeys(("number", "integer"), ("minimum", "maximum"))
+_LIMITS = {keyword for pair in _LIMITS_BY_TYPE.values() for keyword in pair}
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 
 
@@ -41,6 +44,11 @@ def refuse_wrapper(schema: Json) -> None:
         raise SchemaFault((), f"this is a wrapper around a schema, and would allow anything. Pass only its {inside}.")
 
 
+def refuse_unused_definitions(root: Json) -> None:
+    if isinstance(root, dict) and root.keys() & {"$defs", "definitions"} and not root.keys() & _ASSERTIONS:
+        raise SchemaFault((), 'it only has definitions, and would allow anything. Name the one to use in "$ref".')
+
+
 def refuse_slips(node: Schema, at: Steps, draft: Any) -> None:
     for keyword, cause in _slips(node, draft):
         raise SchemaFault((*at, keyword), cause)
@@ -49,6 +57,10 @@ def refuse_slips(node: Schema, at: Steps, draft: Any) -> None:
 def _slips(node: Schema, draft: Any) -> Iterator[tuple[str, str]]:
     for keyword, value in node.items():
         if keyword in _ASSERTIONS:
+            if meant := _for_its_type(keyword, node):
+                yield keyword, f'"{keyword}" checks nothing on a value of type {node["type"]}. Did you mean "{meant}"?'
+            if keyword in _LIMITS and "$ref" in node and "dependencies" in draft.VALIDATORS:
+                yield keyword, f'before draft 2019, "{keyword}" checks nothing beside "$ref". Put both under "allOf".'
             if _COMPANIONS.get(keyword, keyword) not in draft.VALIDATORS and _would_check(keyword, node):
                 uri = draft.META_SCHEMA["$schema"]
                 yield keyword, f'"{keyword}" checks nothing under {uri}. Name a draft that has it in "$schema".'
@@ -61,9 +73,25 @@ def _slips(node: Schema, draft: Any) -> Iterator[tuple[str, str]]:
             )
         elif not node.keys() & _DESCRIBES and _is_field(value) and node.get("type", "object") == "object":
             yield keyword, f'unknown keyword "{keyword}". If it is a field, put it under "properties".'
+    if isinstance(node.get("properties"), dict) and node["properties"].get("additionalProperties") is False:
+        yield "properties", '"additionalProperties" is inside "properties". Move it one level out.'
     name = node.get("format")
     if isinstance(name, str) and name not in known_formats() and (meant := _misspelt_format(name)):
         yield "format", f'unknown format "{name}". Did you mean "{meant}"?'
+
+
+def _for_its_type(keyword: str, node: Schema) -> str | None:
+    """The like keyword for the node's type, if this limit is for another type."""
+    own = _LIMITS_BY_TYPE.get(node["type"]) if isinstance(node.get("type"), str) else None
+    # A lower limit of 0 or 1 is often written on every field, whatever its type.
+    if (
+        own is None
+        or keyword in own
+        or keyword not in _LIMITS
+        or (keyword.startswith("min") and node[keyword] in (0, 1))
+    ):
+        return None
+    return own[keyword.startswith("max")]
 
 
 def _would_check(keyword: str, node: Schema) -> bool:

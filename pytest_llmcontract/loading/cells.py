@@ -10,13 +10,13 @@ from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.loading.spreadsheets import ROUNDED, Typed, shown
 from pytest_llmcontract.values import Json
 
-_YES = {"true", "yes", "y", "1", "x", "sí", "si", "verdadero", "wahr", "ja", "vrai", "oui"}
-_NO = {"false", "no", "n", "0", "falso", "falsch", "nein", "faux", "non"}
+_YES = {"true", "yes", "y", "1", "1.0", "x", "sí", "si", "verdadero", "wahr", "ja", "vrai", "oui"}
+_NO = {"false", "no", "n", "0", "0.0", "falso", "falsch", "nein", "faux", "non"}
 _WORDED_DATES = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%Y %m %d", "%A %B %d %Y", "%A %d %B %Y"]
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _OPERATOR = re.compile(r'\{\s*"?\$(any|absent)')
 _ISO_FORMATS = ("date-time", "time")
-_PLACEHOLDER = re.compile(r"[\W_]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"[\W_]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable|keep|included?", re.IGNORECASE)
 
 
 def is_placeholder(text: str) -> bool:

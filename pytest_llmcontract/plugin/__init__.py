@@ -76,6 +76,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_llmcontract.plugin.options import refuse_idle_options
 
         refuse_idle_options(config, given)
+    elif any(str(argument).partition("::")[0].endswith((".suite.yaml", ".suite.yml")) for argument in config.args):
+        raise pytest.UsageError("a suite file runs only with --llm-contract. Add it.")
 
 
 @pytest.hookimpl(wrapper=True)

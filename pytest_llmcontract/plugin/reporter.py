@@ -15,6 +15,7 @@ from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import summary
 from pytest_llmcontract.session.run import Run
 from pytest_llmcontract.session.shared_state import Key
+from pytest_llmcontract.suite.suite import SUFFIXES
 from pytest_llmcontract.support.text import printable
 from pytest_llmcontract.values import Place, UserError
 
@@ -41,6 +42,11 @@ class Reporter:
         if report.failed:
             cause = report.longreprtext.strip().splitlines()[-1]
             self._problems[self._config.rootpath / report.fspath] = f"{report.nodeid} could not be collected: {cause}"
+        elif report.skipped:
+            # As when a conftest.py skips its whole folder.
+            skipped = self._config.rootpath / report.fspath
+            for path in (path for suffix in SUFFIXES for path in skipped.rglob(f"*{suffix}")):
+                self._problems[path] = f"{Place(path)} was skipped with its folder. To leave it out, pass --ignore."
 
     def pytest_keyboard_interrupt(self) -> None:
         self._stopped = True  # Also by pytest.exit(), which may give any exit code.

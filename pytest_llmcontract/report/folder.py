@@ -22,6 +22,8 @@ _NAMES = (SUMMARY, MARKDOWN, HTML, OUTPUTS, BASELINE_OUTPUTS, MANIFEST)
 
 def mark_incomplete(folder: Path) -> None:
     """So that a crash never leaves the last run's `pass` behind. A file that no run wrote is never touched."""
+    if folder.is_file():
+        raise Place(folder).error("the results need a folder, and this is a file")
     ours = _written_by_a_run(folder)
     try:
         # Removing comes first, since it also works on a full disk.

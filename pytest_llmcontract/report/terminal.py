@@ -34,9 +34,9 @@ def _verdicts(report: SuiteReport) -> Iterator[Line]:
             )
             if verdict.red or gate.versus == BASELINE:
                 yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(report, name, verdict))
-    if failed := [outcome.name for outcome in report.failures if outcome.kind not in ("gate", "closing")]:
+    if failed := [outcome.name for outcome in report.failures if outcome.kind not in ("gate", "baseline_update")]:
         yield f"  failed: {some(failed)}", "red"
-    for outcome in (outcome for outcome in report.outcomes if outcome.kind == "closing"):
+    for outcome in (outcome for outcome in report.outcomes if outcome.kind == "baseline_update"):
         yield f"  {outcome.message}", "green" if outcome.status == "passed" else "red"
     if report.not_run:
         yield f"  {phrases.not_run_line(report)}", "yellow"

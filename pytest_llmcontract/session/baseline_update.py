@@ -19,10 +19,16 @@ def update_baseline(run: SuiteRun, report: SuiteReport, *, complete: bool) -> It
     except UserError as error:
         # A run that was cut short is incomplete already, and this adds nothing to that.
         return ItemOutcome(
-            "baseline", "closing", "failed" if complete else "not_run", message=f"{path} was not written: {error}"
+            "baseline",
+            "baseline_update",
+            "failed" if complete else "not_run",
+            message=f"{path} was not written: {error}",
         )
     return ItemOutcome(
-        "baseline", "closing", "passed", message=f"{path} was written. Commit it, and the next run is compared with it."
+        "baseline",
+        "baseline_update",
+        "passed",
+        message=f"{path} was written. Commit it, and the next run is compared with it.",
     )
 
 

@@ -15,6 +15,8 @@ from pytest_llmcontract.values import Case, Generation, Result
 class BatchResults:
     results: list[Result] = field(default_factory=list)
     log: GenerationLog = field(default_factory=GenerationLog)
+    unlocked_files: list[str] = field(default_factory=list)
+    """What grading has read so far, and the suite's lock does not cover."""
 
 
 def run_batch(

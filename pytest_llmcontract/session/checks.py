@@ -12,7 +12,7 @@ from pytest_llmcontract.report.folder import HTML
 from pytest_llmcontract.session.items import Item, case_item
 from pytest_llmcontract.session.round_trips import round_trip_faults
 from pytest_llmcontract.session.suite_run import SuiteRun
-from pytest_llmcontract.support.text import clip, plural
+from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Case, Place, Result, UserError
 
 _SHOWN_FAULTS = 20
@@ -20,7 +20,8 @@ _SHOWN_FAULTS = 20
 
 def check(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     try:
-        return _CHECKS[item.kind](run, item, decoders)
+        outcome = _CHECKS[item.kind](run, item, decoders)
+        return _unlocked_files(run, item) or outcome
     except UserError as error:
         return _outcome(item, "error", str(error))
     except Exception as bug:
@@ -39,9 +40,20 @@ def _of_faults(item: Item, faults: Sequence[str]) -> ItemOutcome:
 
 def _once(run: SuiteRun, item: Item, fault: str, briefly: str, message: str) -> ItemOutcome:
     """Of the items that meet one fault, the first errors, also if it is rerun. Hundreds would bury the message."""
-    me = (run.path, item.name)
-    is_first = run.services.first_to_report.setdefault(fault, me) == me
-    return _outcome(item, "error", message) if is_first else _outcome(item, "not_run", briefly)
+    return _outcome(item, "error", message) if _is_first(run, item, fault) else _outcome(item, "not_run", briefly)
+
+
+def _is_first(run: SuiteRun, item: Item, fault: str) -> bool:
+    return run.services.first_to_report.setdefault(fault, (run.path, item.name)) == (run.path, item.name)
+
+
+def _unlocked_files(run: SuiteRun, item: Item) -> ItemOutcome | None:
+    """`registration` runs before any grading, so the item that first sees such a file errors in its place."""
+    if not (run.unlocked_files and _is_first(run, item, f"unlocked files of {run.path}")):
+        return None
+    fault = f"grading read {some(sorted(run.unlocked_files))}, which the lock does not cover."
+    cure = 'List it under lock_files in the suite, or as "!FILE" if it affects no grade.'
+    return _outcome(item, "error", f"{fault} {cure} Then: llmcontract register {Place(run.suite.path)} --reason TEXT")
 
 
 def _registration(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import TracebackType
 
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
-from pytest_llmcontract.gates import obstacles
+from pytest_llmcontract.gates import bounds, obstacles
 from pytest_llmcontract.gates.baseline import Baseline, read_baseline
 from pytest_llmcontract.gates.gate_result import GateResult, awaiting_baseline, counted_cases, decide
 from pytest_llmcontract.gates.locks.lock_file import is_registered
@@ -26,10 +26,9 @@ from pytest_llmcontract.session.expectations import ExpectationCheck, check_expe
 from pytest_llmcontract.session.items import Item, is_required, items_of
 from pytest_llmcontract.session.settings import Settings
 from pytest_llmcontract.session.shared_state import Key, SharedRunState
-from pytest_llmcontract.suite.arm import BASELINE, baseline_arm
+from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.suite.suite import Suite, other_side
-from pytest_llmcontract.support.text import some
-from pytest_llmcontract.values import Place, Result
+from pytest_llmcontract.values import Result
 
 CASES_PER_BATCH = 512
 
@@ -39,7 +38,6 @@ _GATE = Key[GateResult]("gate")
 _REGISTRATION = Key[Registration]("registration")
 _EXPECTATIONS = Key[ExpectationCheck]("expectations")
 _DESELECTED = Key[frozenset[str]]("deselected")
-_UNLOCKED_FILES = Key[list[str]]("unlocked files")
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,7 @@ class SuiteRun:
         self.items = items_of(suite, needs_lock=self.has_lock or self.settings.require_lock)
         self.excusing_gates: list[GateConfig] = []
         self.log = GenerationLog()
+        self.unlocked_files: set[str] = set()
         self.gate_results: dict[str, GateResult] = {}
         self._state, self._file = services.state, suite.path
         self._grader = Grader(metrics, suite.clusters)
@@ -119,7 +118,7 @@ class SuiteRun:
             batch = run_batch(
                 wanted, self.services.generator, self._grader, decoders, f"decoding {suite.path.name}{part}"
             )
-            self._state.once(_UNLOCKED_FILES, self._file, self._registrar.unlocked_files, str(index))
+            batch.unlocked_files = self._registrar.unlocked_files()
             return batch
 
         try:
@@ -129,6 +128,7 @@ class SuiteRun:
             self._crashes[index] = crash, crash.__traceback__
             raise
         self.log.add(batch.log)
+        self.unlocked_files.update(batch.unlocked_files)
         for result in sorted(batch.results, key=lambda result: result.sample):
             self._results.setdefault((result.case, result.arm), []).append(result)
 
@@ -149,12 +149,14 @@ class SuiteRun:
         return self.gate_results[name], report
 
     def _obstacle(self, gate: GateConfig, report: SuiteReport) -> str | None:
-        arm, twin = gate.arm or "", baseline_arm(gate.arm or "")
+        arm, twin = gate.arm or "", self.suite.every_arm.get(other_side(gate) or "")
         own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
-        found = None
-        if gate.versus == BASELINE and arm in self.suite.live_baselines:
-            served = self.log.served_models.get(arm, set()) & self.log.served_models.get(twin, set())
-            found = obstacles.same_model(report.conditions(arm), report.conditions(twin), served)
+        # With no bound, two runs of one model are a way to measure noise.
+        found = (
+            obstacles.compared_with_itself(self.suite.arms[arm], twin, self.log)
+            if twin and bounds.bounds(gate)
+            else None
+        )
         if gate.versus == BASELINE and not found:
             found = obstacles.unfit_baseline(gate, own, others, report.recorded.get(arm, Baseline()))
         if gate.label is not None and not found:
@@ -207,14 +209,8 @@ class SuiteRun:
                 outcomes[item.name] = ItemOutcome(
                     item.name, item.kind, "deselected" if item.name in deselected else "not_run"
                 )
-        unlocked = sorted({name for names in state.entries(_UNLOCKED_FILES, file).values() for name in names})
-        if unlocked and registration and not registration.faults:
-            fault = (
-                f"grading read {some(unlocked)}, which the lock does not cover. List it under lock_files, "
-                f'or as "!FILE" if it affects no grade. Then: llmcontract register {Place(file)} --reason TEXT'
-            )
-            registration = dataclasses.replace(registration, faults=[fault])
-            outcomes["data files"] = ItemOutcome("data files", "closing", "failed", message=fault)
+        if registration and any(batch.unlocked_files for batch in batches):
+            registration = dataclasses.replace(registration, faults=["grading read files that the lock does not cover"])
         expectations = state.entries(_EXPECTATIONS, file).get("")
         return SuiteReport(
             self.suite,

@@ -12,6 +12,7 @@ from pytest_llmcontract.support.files import is_installed
 _contested: set[str] = set()
 """The names that can be imported from any folder of user code."""
 _set_aside: dict[tuple[Path, str], dict[str, ModuleType]] = {}
+_imported: dict[str, tuple[Path, int | None]] = {}
 _foreign: dict[tuple[Path, str, str], bool] = {}
 
 
@@ -58,3 +59,32 @@ def _is_foreign(name: str, folder: Path) -> bool:
         differs = bool(loaded and wanted and Path(wanted).resolve() != Path(loaded).resolve())
         _foreign[key] = differs and not is_installed(Path(loaded))
     return _foreign[key]
+
+
+@contextmanager
+def reloading_edits() -> Iterator[None]:
+    """For a process with many runs. Once one of the user's files is edited, what earlier runs imported is forgotten."""
+    if any(_stamp(file) != stamp for file, stamp in _imported.values()):
+        for name in _imported:
+            sys.modules.pop(name, None)
+        _imported.clear()
+        _set_aside.clear()
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        files = {
+            name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in sys.modules.keys() - before
+        }
+        files |= {
+            f"{folder} {name}": module.__file__
+            for (folder, _), kept in _set_aside.items()
+            for name, module in kept.items()
+        }
+        for name, file in files.items():
+            if file and file.endswith(".py") and not is_installed(Path(file)):
+                _imported.setdefault(name, (Path(file), _stamp(Path(file))))
+
+
+def _stamp(file: Path) -> int | None:
+    return file.stat().st_mtime_ns if file.exists() else None

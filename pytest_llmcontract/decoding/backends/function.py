@@ -7,14 +7,15 @@ import inspect
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, Resources
 from pytest_llmcontract.decoding.replies import split_thinking
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.import_scope import imports_from
-from pytest_llmcontract.support.usercode import CodeFailed, guarded, load_code
-from pytest_llmcontract.values import Generation, Invalid, Json, Model, Reasoning, Request, UserError
+from pytest_llmcontract.support.usercode import Code, CodeFailed, guarded, load_code
+from pytest_llmcontract.values import Generation, Invalid, Json, Model, Place, Reasoning, Request, UserError
 
 _DEFAULT_BATCH = 8
 
@@ -38,6 +39,8 @@ class FunctionDecoder:
             self._code = load_code(model.name.removeprefix(FUNCTION_PREFIX), model.base)
         except UserError as error:
             raise UserError(f'model "{model.name}" does not load: {error}') from None
+        self.identity = _identity(self._code)
+        """The same for one function, however it was named."""
         # One loop for the whole run, since async clients are bound to the loop that first used them.
         self._loop = asyncio.new_event_loop()
 
@@ -118,3 +121,15 @@ class FunctionDecoder:
                 error=f"{self._code.reference} returned a Generation whose text or tokens has a wrong type"
             )
         return Generation(error=f"{self._code.reference} returned {type(reply).__name__}, not str")
+
+
+def _identity(code: Code) -> str:
+    function = code.target
+    # Functions that one factory made share their code, and differ in what they close over.
+    if (
+        inspect.isfunction(function)
+        and function.__qualname__.isidentifier()
+        and not (function.__closure__ or function.__defaults__)
+    ):
+        return f"{Place(Path(function.__code__.co_filename).resolve())}:{function.__qualname__}"
+    return f"{Place((code.file or Path()).resolve())}:{code.reference.rpartition(':')[2]}"

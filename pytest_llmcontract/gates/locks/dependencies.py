@@ -23,13 +23,17 @@ _SEE_SUBCLASSES = ("__subclasses__", "__init_subclass__")
 
 
 class Dependencies:
-    def __init__(self, file: Path, folder: Path | None, packages: Collection[str] = ()) -> None:
-        """Imports are looked for in `folder` first. `packages` are the user's own, even where they are installed."""
+    def __init__(self, file: Path, folder: Path | None, packages: Collection[str], conftests: Collection[Path]) -> None:
+        """Imports are looked for in `folder` first. `packages` are the user's own, even where they are installed.
+
+        `conftests` are imported besides, and so may change what the code depends on.
+        """
         self._search = [*([str(folder)] if folder else []), *sys.path]
         self._modules: dict[Path, Module] = {}
         self._found: dict[str, Module | None] = {}
         self._edges: dict[Statement, set[Statement]] = {}
         self.entry = self._module(file)
+        self._conftests = list(map(self._module, conftests))
         self._packages = {*packages, self.entry.label.partition("/")[0].removesuffix(".py")}
         self.needed: set[Statement] = set()
 
@@ -152,7 +156,7 @@ class Dependencies:
 
     def _imported_modules(self) -> list[Module]:
         """All of the user's modules that run when the needed ones are imported or called."""
-        modules = list({self.entry, *self.modules})
+        modules = list({self.entry, *self._conftests, *self.modules})
         for module in modules:
             for statement in module.statements:
                 for _, source in statement.imports if statement in self.needed or not statement.is_definition else ():

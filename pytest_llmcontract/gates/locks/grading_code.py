@@ -8,6 +8,7 @@ import inspect
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
@@ -31,6 +32,8 @@ class GradingCode:
         named = {gate.metric for gate in suite.gates.values()}
         self.metrics = {name: metrics[name] for name in sorted(named & metrics.keys())}
         self._suite, self._root, self._packages = suite, root, packages
+        folders = [folder for folder in suite.path.parents if folder.is_relative_to(root)]
+        self._conftests = list(filter(Path.is_file, (folder / "conftest.py" for folder in folders)))
         self._other_metrics = metrics.keys()
         self._followed: dict[object, Dependencies] = {}
 
@@ -43,7 +46,7 @@ class GradingCode:
         if code.file is None or code.file.suffix != ".py":
             return None
         if (key := (code.file, code.reference)) not in self._followed:
-            found = Dependencies(code.file, code.folder, self._packages)
+            found = Dependencies(code.file, code.folder, self._packages, self._conftests)
             self._followed[key] = found.follow(found.named(code.reference.rpartition(":")[2]))
         return self._followed[key]
 
@@ -51,7 +54,7 @@ class GradingCode:
         """The hook that returns the metric, less the entries of its other metrics."""
         if name not in self._followed:
             hook = inspect.unwrap(self.metrics[name].hook).__code__
-            found = Dependencies(Path(hook.co_filename), None, self._packages)
+            found = Dependencies(Path(hook.co_filename), None, self._packages, self._conftests)
             start = found.entry.at_line(hook.co_firstlineno)
             for node in (node for statement in start for node in ast.walk(statement.node)):
                 if isinstance(node, ast.Return) and isinstance(table := node.value, ast.Dict):
@@ -62,16 +65,32 @@ class GradingCode:
         return self._followed[name]
 
     def files_read(self) -> set[str]:
-        """What the code followed so far has read in this process, and `lock_files`, from the suite's folder."""
-        folder = self._suite.path.parent.resolve()
-        repository = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-        roots = {self._root.resolve(), repository, *(each.entry.path.parent for each in self._followed.values())}
+        """The project's files that the code followed so far has read in this process, and `lock_files`."""
+        return self._named({path for path in self._opened() if self._is_in_project(path)})
+
+    def files_left_out(self) -> set[str]:
+        return self._named(self._opened()) - self.files_read()
+
+    def _opened(self) -> set[Path]:
         made = [each for each in file_access.accesses() if any(code.made(each) for code in self._followed.values())]
         # A file that the code also writes is its own cache or log.
         read = {each.path for each in made} - {each.path for each in made if each.writes}
-        paths = {Path(os.path.normpath(path)) for path in read if path.is_file()}
+        return {Path(os.path.normpath(path)) for path in read if path.is_file()}
+
+    def _is_in_project(self, path: Path) -> bool:
+        roots = {self._root.resolve(), self._repository, *(each.entry.path.parent for each in self._followed.values())}
+        inside = (path.relative_to(root).parts for root in roots if path.is_relative_to(root))
         # Hidden files are settings, secrets and caches, which differ between machines.
-        paths = {path for path in paths if any(_is_plainly_inside(path, root) for root in roots)}
+        return any(not any(part.startswith(".") for part in parts) for parts in inside)
+
+    @cached_property
+    def _repository(self) -> Path:
+        folder = self._suite.path.parent.resolve()
+        return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+    def _named(self, paths: set[Path]) -> set[str]:
+        """From the suite's folder, and with `lock_files` applied."""
+        folder = self._suite.path.parent.resolve()
         for index, pattern in enumerate(self._suite.config.lock_files):
             matched = {Path(os.path.normpath(path)) for path in _glob(folder, pattern.removeprefix("!"))}
             if not matched and not pattern.startswith("!"):
@@ -124,10 +143,6 @@ class GradingCode:
 
 def _right_answer(case: Case) -> Json:
     return answers(case.expect)[0] if case.gold is None else case.gold
-
-
-def _is_plainly_inside(path: Path, root: Path) -> bool:
-    return path.is_relative_to(root) and not any(part.startswith(".") for part in path.relative_to(root).parts)
 
 
 def _glob(folder: Path, pattern: str) -> list[Path]:

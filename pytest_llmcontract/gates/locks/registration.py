@@ -113,11 +113,16 @@ class Registrar:
         write_lock(path, dataclasses.replace(lock, format=FORMAT, amendments=amendments, exam=exam))
         if edited:
             write_text(suite.path, edited)
-        return (
+        done = (
             f"amended {Place(path)}: {some(changes, 10)}"
             if changes
             else f"registered {Place(suite.path)} in {Place(path)}"
         )
+        if left_out := sorted(self.code.files_left_out()):
+            done += (
+                f"\nnot covered, being hidden or outside the project: {some(left_out)}. To cover one, use lock_files."
+            )
+        return done
 
     def with_case(self, case: Case) -> Lock | None:
         """The lock, if there is one, with this regression case added and all else as it was."""
