@@ -49,7 +49,9 @@ class Decoders:
         if (backend := BACKENDS.get(name)) is None:
             raise UserError(unknown("back end", name, BACKENDS))
         if not backend.is_installed:
-            raise UserError(f"the {name} back end is not installed: install pytest-llmcontract[{backend.extra}]")
+            raise UserError(
+                f'the {name} back end, which "{model.name}" needs, is not installed. Run: {backend.install_command}'
+            )
         if not backend.is_local and model.adapter:
             raise UserError(f'the {name} back end cannot apply the adapter "{model.adapter}"')
         decoder: Decoder = pkgutil.resolve_name(f"{backends.__name__}.{backend.decoder}")(model, self._resources)

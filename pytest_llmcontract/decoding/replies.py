@@ -1,8 +1,79 @@
-"""Replies that arrive as whole text."""
+"""Replies that arrive as whole text, and whether one is an answer that may be scored."""
 
 import dataclasses
+import enum
+from dataclasses import dataclass
 
 from pytest_llmcontract.values import Generation, Reasoning
+
+# A model that says nothing still writes its end token, which a server may count.
+_TOKENS_OF_SILENCE = 2
+
+
+class Finish(enum.Enum):
+    """Why a reply ended."""
+
+    STOP = enum.auto()
+    LENGTH = enum.auto()
+    FILTERED = enum.auto()
+    TOOL_CALL = enum.auto()
+    FAILED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a server or a hosted model sent back."""
+
+    text: str | None
+    """None where the reply has no content at all."""
+    finish: Finish = Finish.STOP
+    finish_name: str = ""
+    """The server's own word for `finish`."""
+    thinking: str | None = None
+    refusal: str | None = None
+    other_fields: tuple[str, ...] = ()
+    """The fields other than the content in which the model wrote something."""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    served_model: str | None = None
+    fingerprint: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.text or "").strip()
+
+    def problem(self) -> str | None:
+        """Why this says nothing about the model's skill. It may quote the server."""
+        if self.refusal:
+            return f"the reply is a refusal (content_filter), not an answer: {self.refusal}"
+        if self.finish is Finish.FILTERED:
+            own_word = f": {self.finish_name}" if self.finish_name not in ("", "content_filter") else ""
+            return f"a filter stopped the reply (content_filter{own_word})"
+        if self.finish is Finish.TOOL_CALL:
+            return "the answer went to tool_calls, not to the reply's content"
+        if self.finish in (Finish.FAILED, Finish.UNKNOWN):
+            return f'the reply ended with "{self.finish_name}", so it may not be whole'
+        if not self.is_blank or self.finish is Finish.LENGTH:
+            return None
+        if self.other_fields:
+            return f"the reply has no content: the answer went to {' and '.join(self.other_fields)}"
+        if self.text is None:
+            return "the reply has no content: it is null or missing"
+        if not self.text and (self.completion_tokens or 0) > _TOKENS_OF_SILENCE:
+            return f"the reply has no content, though the model wrote {self.completion_tokens:,} tokens"
+        return None
+
+    def generation(self, reasoning: Reasoning | None) -> Generation:
+        whole = Generation(
+            self.text or "",
+            truncated=self.finish is Finish.LENGTH,
+            tokens=self.completion_tokens,
+            thinking=self.thinking,
+            served_model=self.served_model,
+        )
+        return split_thinking(whole, reasoning)
 
 
 def split_thinking(generation: Generation, reasoning: Reasoning | None) -> Generation:

@@ -1,15 +1,22 @@
 """The registry of back ends, and the choice among them. A back end's module is imported only when it is used."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pytest_llmcontract.decoding import hardware
+from pytest_llmcontract.decoding.backends import extras
 from pytest_llmcontract.models.resolve import names_gguf
 from pytest_llmcontract.support.machine import package_version
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.values import Model
 
 FUNCTION_PREFIX = "python:"
+
+# PROVIDER:NAME, unless what follows the colon is a quantisation or a file of a local model.
+_HOSTED_NAME = re.compile(r"[a-z][a-z\d-]*:(?!(?i:(?:UD-)?[IT]?Q\d\w*|B?F16|F32|MXFP4\w*|.*\.gguf)$).")
+# With a url, "mistral:7b" is an Ollama model and its tag. So only the prefixes that the manual names mean a provider.
+_HOSTED_NAME_WITH_URL = re.compile(r"(?:openai(?:-chat|-responses)?|anthropic|google):(?!latest$|\d).")
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Backend:
     def is_installed(self) -> bool:
         return all(map(package_version, self.packages))
 
+    @property
+    def install_command(self) -> str | None:
+        return self.extra and extras.install_command(self.extra)
+
 
 BACKENDS = {
     "llama.cpp": Backend("local:llama_decoder", "llguidance", packages=("llama-cpp-python",), extra="llama"),
@@ -50,6 +61,7 @@ BACKENDS = {
         "local:transformers_decoder", "xgrammar", packages=("transformers", "torch", "xgrammar"), extra="transformers"
     ),
     "server": Backend("server:ServerDecoder"),
+    "hosted": Backend("hosted:HostedDecoder", packages=("pydantic-ai-slim",), extra="hosted"),
     "python": Backend("function:FunctionDecoder", needs_prompt=False),
 }
 
@@ -61,7 +73,9 @@ def choose_backend(model: Model) -> str:
     if model.backend:
         return model.backend
     if model.url:
-        return "server"
+        return "hosted" if _HOSTED_NAME_WITH_URL.match(model.name) else "server"
+    if _HOSTED_NAME.match(model.name) and not (model.base / model.name).exists():
+        return "hosted"
     on_cuda = BACKENDS["transformers"].is_installed and hardware.device("transformers") == "cuda"
     return "transformers" if model.adapter or (on_cuda and not names_gguf(model.name)) else "llama.cpp"
 

@@ -1,0 +1,61 @@
+"""The ways to give a hosted model a constraint, best first. pydantic-ai fits each schema to the provider."""
+
+import dataclasses
+
+from pydantic_ai.exceptions import UserError as UnsupportedByProvider
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.tools import ToolDefinition
+
+from pytest_llmcontract.decoding.backends.server_endpoint import Field, Format, Refused
+from pytest_llmcontract.decoding.backends.server_formats import NOT_STRICT, schema_format, schema_of
+from pytest_llmcontract.languages.strict_schema import NoStrictForm, as_object, lost_keywords, strict_form
+from pytest_llmcontract.values import Constraint, Json
+
+TOOL = Field("a forced tool call", "schema")
+
+_STRICT = Field("structured output with strict", "schema")
+_LOOSE = Field("structured output", "schema")
+_NAME = "output"
+_ONE_OPTIONAL_KEY = {"type": "object", "properties": {"key": {"type": "string"}}}
+
+
+def hosted_formats(model: Model, constraint: Constraint) -> list[Format]:
+    if constraint.kind not in ("schema", "choices"):
+        raise Refused(f"a hosted model takes no {constraint.kind} constraint. Test it in a free arm, or use a schema")
+    schema, formats = schema_of(constraint), []
+    written = as_object(schema)
+    if model.profile.get("supports_json_schema_output", False):
+        try:
+            all_required = bool(_as_sent(model, _ONE_OPTIONAL_KEY).get("required"))
+            strict = strict_form(schema, all_required=all_required)
+            lost = lost_keywords(strict.schema, _as_sent(model, strict.schema))
+            formats.append(schema_format(_STRICT, dataclasses.replace(strict, dropped=tuple(lost)), constraint))
+            why = "strict mode did not take the schema"
+        except NoStrictForm as cause:
+            why = f"the schema has no strict form ({cause})"
+        formats.append(schema_format(_LOOSE, written, constraint, f"{why}, {NOT_STRICT}"))
+    else:
+        why = "pydantic-ai knows of no structured output for this model"
+    as_tool = f"{why}, so the schema was sent as a tool that the model must call, and may be taken only as a hint"
+    return [*formats, schema_format(TOOL, written, constraint, as_tool)]
+
+
+def request_parameters(format: Format | None) -> ModelRequestParameters:
+    if format is None:
+        return ModelRequestParameters()
+    if format.field == TOOL:
+        tool = ToolDefinition(
+            name=_NAME, description="Gives the answer.", parameters_json_schema=format.source, kind="output"
+        )
+        return ModelRequestParameters(output_mode="tool", output_tools=[tool], allow_text_output=False)
+    output = OutputObjectDefinition(format.source, name=_NAME, strict=format.field == _STRICT)
+    return ModelRequestParameters(output_mode="native", output_object=output)
+
+
+def _as_sent(model: Model, schema: Json) -> Json:
+    try:
+        output = model.customize_request_parameters(request_parameters(Format(_STRICT, schema))).output_object
+    except (UnsupportedByProvider, ValueError) as error:
+        raise NoStrictForm((), str(error).partition(". ")[0]) from None
+    return output.json_schema if output else schema
