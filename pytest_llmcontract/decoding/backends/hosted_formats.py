@@ -17,6 +17,10 @@ TOOL = Field("a forced tool call", "schema")
 _STRICT = Field("structured output with strict", "schema")
 _LOOSE = Field("structured output", "schema")
 _NAME = "output"
+_AS_TOOL = (
+    "the model has no structured output that takes the schema, "
+    "so it was sent as a tool that the model must call, and the model may take it only as a hint"
+)
 _ONE_OPTIONAL_KEY = {"type": "object", "properties": {"key": {"type": "string"}}}
 
 
@@ -24,21 +28,20 @@ def hosted_formats(model: Model, constraint: Constraint) -> list[Format]:
     if constraint.kind not in ("schema", "choices"):
         raise Refused(f"a hosted model takes no {constraint.kind} constraint. Test it in a free arm, or use a schema")
     schema, formats = schema_of(constraint), []
+    try:
+        all_required = bool(_as_sent(model, _ONE_OPTIONAL_KEY).get("required"))
+        strict = strict_form(schema, all_required=all_required)
+        lost = lost_keywords(strict.schema, _as_sent(model, strict.schema))
+        formats.append(schema_format(_STRICT, dataclasses.replace(strict, dropped=tuple(lost)), constraint))
+        why = "strict mode did not take the schema"
+    except NoStrictForm as cause:
+        why = f"the schema has no strict form ({cause})"
     written = as_object(schema)
-    if model.profile.get("supports_json_schema_output", False):
-        try:
-            all_required = bool(_as_sent(model, _ONE_OPTIONAL_KEY).get("required"))
-            strict = strict_form(schema, all_required=all_required)
-            lost = lost_keywords(strict.schema, _as_sent(model, strict.schema))
-            formats.append(schema_format(_STRICT, dataclasses.replace(strict, dropped=tuple(lost)), constraint))
-            why = "strict mode did not take the schema"
-        except NoStrictForm as cause:
-            why = f"the schema has no strict form ({cause})"
-        formats.append(schema_format(_LOOSE, written, constraint, f"{why}, {NOT_STRICT}"))
-    else:
-        why = "pydantic-ai knows of no structured output for this model"
-    as_tool = f"{why}, so the schema was sent as a tool that the model must call, and may be taken only as a hint"
-    return [*formats, schema_format(TOOL, written, constraint, as_tool)]
+    return [
+        *formats,
+        schema_format(_LOOSE, written, constraint, f"{why}, {NOT_STRICT}"),
+        schema_format(TOOL, written, constraint, _AS_TOOL),
+    ]
 
 
 def request_parameters(format: Format | None) -> ModelRequestParameters:

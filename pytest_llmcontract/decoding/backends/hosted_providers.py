@@ -22,7 +22,12 @@ def provider_model(settings: ServerSettings, http: httpx2.AsyncClient, secrets: 
         raise UserError(f'a hosted model is named PROVIDER:NAME, as in "openai:{settings.name.rstrip(":")}"')
     try:
         made = _provider(provider, settings, http, secrets)
-        return models.infer_model(settings.name, lambda _: made)
+        model = models.infer_model(settings.name, lambda _: made)
+        if model.profile.get("supports_json_schema_output"):
+            return model
+        # A model newer than pydantic-ai is the usual candidate. The probe will show whether it takes a schema.
+        same_kind: Callable[..., models.Model] = type(model)
+        return same_kind(name, provider=made, profile={"supports_json_schema_output": True})
     except (ImportError, exceptions.UserError) as error:
         # These say which package to install, or which variable to set.
         raise UserError(f'model "{settings.name}": {secrets.quote(str(error))}') from None

@@ -129,7 +129,7 @@ class ConstraintSender:
                 return _Obstacle(_Verdict.UNANSWERED, f"with {field.name}, {self._secrets.quote(problem)}")
             generation = reply.generation(self._reasoning)
             said = "".join(generation.text.split())
-            if said == expected:
+            if said in (expected, _WORD):
                 return None
             may_be_thinking = self._reasoning is not None and generation.thinking is None
             if not (generation.truncated and (expected.startswith(said) or may_be_thinking)):
