@@ -1,8 +1,9 @@
-"""OpenAI, Anthropic and Google on loopback. Requests are checked against the SDKs' types, and replies built from them."""
+"""OpenAI, Anthropic and Google on loopback. The SDKs' own types check each request and build each reply."""
 
 import json
 from dataclasses import dataclass, field
 
+from anthropic.types import ErrorResponse
 from anthropic.types import beta as anthropic
 from anthropic.types.beta.message_create_params import MessageCreateParamsNonStreaming
 from google.genai import types as google
@@ -47,8 +48,8 @@ def _text(content):
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def _known_keys(body, request_type, *more):
-    assert body.keys() <= {*request_type.__annotations__, *more}, body
+def _known_keys(body, request_type):
+    assert body.keys() <= request_type.__annotations__.keys(), body
 
 
 class OpenAI:
@@ -128,11 +129,10 @@ class OpenAIChat(OpenAI):
 
 class Anthropic:
     name, base, path = "anthropic:claude-sonnet-4-6", "", "/v1/messages"
-    key_variable, key_header = "ANTHROPIC_API_KEY", "x-api-key"
+    key_variable, key_header = "ANTHROPIC_API_KEY", "Authorization"
 
     def read(self, body):
-        # The API takes these two for the models that have them, though the SDK no longer names them.
-        _known_keys(body, MessageCreateParamsNonStreaming, "temperature", "top_p")
+        _known_keys(body, MessageCreateParamsNonStreaming)
         turns = [("system", _text(body["system"]))] if "system" in body else []
         turns += [(item["role"], _text(item["content"])) for item in body["messages"]]
         schema = body.get("output_config", {}).get("format", {}).get("schema")
@@ -165,7 +165,7 @@ class Anthropic:
     def error(self, status, message):
         kinds = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
         error = {"type": kinds.get(status, "api_error"), "message": message}
-        return anthropic.BetaErrorResponse(type="error", error=error).model_dump_json()
+        return ErrorResponse(type="error", error=error).model_dump_json()
 
 
 class Google:

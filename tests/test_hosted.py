@@ -62,7 +62,11 @@ def test_a_conversation_goes_out_and_its_answer_comes_back(provider):
     assert (generation.text, generation.thinking, generation.tokens) == ("even", "Hm.", 3)
     assert generation.served_model == SERVED
     (asked,) = provider.asked
-    assert (asked.turns, asked.max_tokens, asked.settings["temperature"]) == (turns, 120, 0.5)
+    assert (asked.turns, asked.max_tokens) == (turns, 120)
+    if isinstance(provider.api, Anthropic):
+        assert "was not sent temperature" in generation.note
+    else:
+        assert asked.settings["temperature"] == 0.5 and "temperature" not in (generation.note or "")
     assert provider.paths[0].startswith(provider.api.path) and provider.keys[0].endswith(KEY)
 
 
@@ -154,7 +158,8 @@ def test_a_passing_fault_is_retried_by_us_alone_and_a_lasting_one_is_an_error(pr
     faults = [provider.refuse(500, "oops"), (200, {}, provider.api.error(500, "oops")), (200, {}, "<html>")]
     faults += [(200, {"Content-Length": 999}, "{"), (200, {}, "[]")]
     provider.answer = lambda asked: faults[int(asked.question)]
-    assert all("(try 5)" in each.error for each in several(provider, [ask(str(n)) for n in range(len(faults))]))
+    for generation in several(provider, [ask(str(n)) for n in range(len(faults))]):
+        assert "(try 5)" in generation.error
     assert len(provider.asked) == 5 * len(faults)
     script = [Said(["fine"]), provider.refuse(429, "slow down"), *faults[:4]]
     provider.answer = lambda asked: script.pop()
@@ -189,6 +194,7 @@ def test_a_refusal_is_reported_as_what_it_is(provider, status):
     assert f"HTTP {status}" in error and "no such tenant" in error and "enforce" not in error
 
 
+@only("openai", "openai-chat", "google")
 def test_a_refused_temperature_is_left_out_and_named(provider):
     provider.before = lambda asked: "temperature" in asked.settings and provider.refuse(400, "temperature is not taken")
     generation = one(provider)
@@ -213,7 +219,7 @@ def test_a_cut_prompt_is_an_error(provider):
     ("provider", "extra_body", "arrived"),
     [
         ("openai", {"text": {"verbosity": "low"}, "temperature": None}, "'verbosity': 'low'"),
-        ("anthropic", {"output_config": {"effort": "low"}, "temperature": None}, "'effort': 'low'"),
+        ("anthropic", {"output_config": {"effort": "low"}}, "'effort': 'low'"),
         ("google", {"generationConfig": {"thinkingConfig": {"thinkingBudget": 0}, "temperature": None}}, "budget': 0"),
     ],
     indirect=["provider"],
@@ -235,7 +241,7 @@ def test_no_secret_reaches_the_terminal_or_a_file(project, provider):
     model = {"name": provider.api.name, "url": f"{provider.url}?key=HUSH-query", "revision": 1}
     project.suite(numbered(2), model=model | {"extra_body": {"token": "HUSH-in-body"}}, arms=["free"])
     run = project.run("--junitxml=j.xml", "--log-level=DEBUG", "-o", "junit_logging=all").assert_red("HTTP 400", "***")
-    assert run.outcomes == ["error", "unparseable"] and "HUSH" not in run.text
+    assert run.outcomes == ["error", "invalid"] and "HUSH" not in run.text
     written = [file for file in project.path.rglob("*") if file.is_file() and file.name != SUITE]
     assert not [file for file in written if b"HUSH" in file.read_bytes()]
 

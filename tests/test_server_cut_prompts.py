@@ -93,10 +93,11 @@ def test_a_server_that_does_not_count_is_named(mock, usage):
     assert (short.note, long.text) == (None, "4") and "does not count" in long.note
 
 
-def test_ollama_behind_a_proxy_that_hides_its_own_api(mock):
+@pytest.mark.parametrize("hidden", [failure(404, "not found"), (200, {}, "<html>")])
+def test_ollama_behind_a_proxy_that_hides_its_own_api(mock, hidden):
     def respond(body):
         if mock.current.path.startswith("/api/"):
-            return failure(404, "not found")
+            return hidden
         return 200, {}, json.dumps(json.loads(cutting(1000)(body)[2]) | {"system_fingerprint": "fp_ollama"})
 
     mock.respond = respond

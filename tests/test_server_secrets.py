@@ -46,7 +46,10 @@ def test_no_secret_reaches_the_terminal_or_a_file(project, mock, monkeypatch, re
     monkeypatch.setenv("THE_KEY", "sk-HUSH-environment")
     url = mock.root.replace("//", "//me:HUSH-word@") + "/HUSH0path1234567/v1?key=HUSH%2Fquery&HUSH0bare1234567"
     model = {"name": "m", "url": url if in_the_url else mock.url, "api_key_env": "THE_KEY", "revision": 1}
-    model["extra_body"] = {"api_key": "HUSH-in-body", "user": {"auth": {"id": "HUSH-nested"}}}
+    model["extra_body"] = {
+        "api_key": "HUSH-in-body",
+        "user": {"auth": {"id": "HUSH-nested"}, "tenant": "HUSH-of-any-name"},
+    }
     project.suite(numbered(1), model=model, arms=[arm], gates={"g": {"metric": "accuracy", "min": 1}})
     run = project.run("--junitxml=j.xml", "--log-level=INFO", "-o", "junit_logging=all", "-l").assert_red("***")
     written = [file for file in project.path.rglob("*") if file.is_file() and file.name != SUITE]
@@ -81,9 +84,12 @@ def test_a_short_secret_is_masked_in_messages_as_a_word():
 
 def test_answers_keep_settings_that_are_no_secret(mock, monkeypatch):
     monkeypatch.setenv("THE_KEY", "none")
-    text = "none, positive, 2024-10-21"
+    text = "none, priority, SKU-1234567890, 2024-10-21"
     mock.respond = lambda body: completion(text)
-    settings = {"api_key_env": "THE_KEY", "extra_body": {"guided_choice": ["positive"]}}
+    settings = {
+        "api_key_env": "THE_KEY",
+        "extra_body": {"guided_choice": ["SKU-1234567890"], "service_tier": "priority"},
+    }
     generation = answers("m", [ask("x")], url=f"{mock.url}?api-version=2024-10-21", **settings)[0]
     assert (generation.text, generation.note) == (text, None)
 

@@ -85,6 +85,8 @@ class ProviderHttp(httpx2.AsyncClient):
         reply = None
         with suppress(ValueError, RecursionError):
             reply = json.loads(content)
+        if response.is_success and not isinstance(reply, dict | None):
+            raise Transient(f"{exchange.address}: the reply is not a JSON object")
         if response.is_success and (reported := reported_error(reply)):
             said = self._secrets.quote(reported.text)
             raise http_failure(

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pytest_llmcontract.decoding.backends.server_cut_prompts import CutPromptCheck
 from pytest_llmcontract.decoding.backends.server_endpoint import (
     Call,
-    CallFailed,
     Denied,
     Endpoint,
     Refused,
@@ -20,7 +19,7 @@ from pytest_llmcontract.decoding.backends.server_probe import ConstraintSender
 from pytest_llmcontract.decoding.backends.server_retries import Retrier
 from pytest_llmcontract.decoding.backends.server_secrets import Secrets
 from pytest_llmcontract.decoding.replies import Finish, Reply
-from pytest_llmcontract.values import Generation, Reasoning, Request
+from pytest_llmcontract.values import Generation, Reasoning, Request, UserError
 
 _DEFAULT_BATCH = 8
 _FAILURES_IN_A_ROW = 8
@@ -76,7 +75,7 @@ class Caller:
             return Generation(error=f"not sent, since the server keeps failing: {failures[0]}")
         try:
             generation = self._complete(request)
-        except CallFailed as error:
+        except UserError as error:
             if isinstance(error, Unavailable | Denied):
                 self._failures.append(str(error))
             return Generation(error=str(error))

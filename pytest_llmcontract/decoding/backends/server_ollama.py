@@ -4,7 +4,7 @@ Past the context, Ollama drops the oldest turns, then cuts what is left, and for
 """
 
 from pytest_llmcontract.decoding.backends.server_client import Client
-from pytest_llmcontract.decoding.backends.server_endpoint import BadRequest, Call, Refused
+from pytest_llmcontract.decoding.backends.server_endpoint import BadRequest, Call, CallFailed, Refused
 from pytest_llmcontract.decoding.replies import Reply
 
 FINGERPRINT = "fp_ollama"
@@ -17,6 +17,7 @@ class OllamaContext:
     def __init__(self, client: Client, name: str) -> None:
         self._client, self._name = client, name
         self._length: int | None = None
+        self._is_reachable = False
 
     def overflow(self, call: Call, reply: Reply) -> str | None:
         length = self._length = self._length or self._loaded_length()
@@ -31,16 +32,18 @@ class OllamaContext:
         # A token is at least a byte, so this is the most that dropped turns could have held.
         earlier = [turn["content"] for turn in call.messages[:-1] if turn["role"] != "system"]
         droppable = sum(len(text.encode(errors="replace")) + _TOKENS_AROUND_A_TURN for text in earlier)
-        if droppable and read + droppable > (length or 0) and self._is_too_long(call):
+        may_have_dropped = droppable and read + droppable > (length or 0)
+        if may_have_dropped and self._is_reachable and self._is_too_long(call):
             return f"the server cut the prompt: it dropped the first turns to fit its context. {_CURE}"
         return None
 
     def _loaded_length(self) -> int | None:
         try:
             listing = self._client.request("GET", "../api/ps")
-        except Refused:
-            # A proxy may pass on the OpenAI-compatible API alone.
+        except CallFailed:
+            # A proxy may pass on the OpenAI-compatible API alone. The check for any server still applies.
             return None
+        self._is_reachable = True
         models = listing.get("models") if isinstance(listing, dict) else None
         names = (self._name.lower(), f"{self._name}:latest".lower())
         for model in models if isinstance(models, list) else ():

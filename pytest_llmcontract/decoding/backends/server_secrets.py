@@ -46,7 +46,7 @@ class Secrets(logging.Filter):
         self._other_values: tuple[str, ...] = ()
         self.add(key)
         for name, value in [*_values(extra_body, ""), *(_url_values(url) if url else ())]:
-            if is_secret_name(name) or _LOOKS_RANDOM.search(value):
+            if is_secret_name(name) or _may_be_a_key(name, value):
                 self.add(value)
             elif len(value) >= _SHORTEST_KEY:
                 self._other_values += (value,)
@@ -87,6 +87,14 @@ class Secrets(logging.Filter):
         return "".join(c if n not in hidden else "" if n - 1 in hidden else MASK for n, c in enumerate(text))
 
 
+def _may_be_a_key(name: str, value: str) -> bool:
+    """Whether a value with no telling name is too unlike a word to be in an answer by chance."""
+    # A list of choices, the template's variables and the model's name are meant to show in a reply.
+    if name.endswith("[]") or name == ".model" or name.startswith(".chat_template_kwargs."):
+        return False
+    return bool(re.fullmatch(r"(?=.*[A-Za-z])(?:\S{12,}|(?=.*\d)\S{8,})", value))
+
+
 def _values(value: Json, name: str) -> Iterator[tuple[str, str]]:
     """Each value inside, with the keys that lead to it."""
     if isinstance(value, Mapping):
@@ -94,7 +102,7 @@ def _values(value: Json, name: str) -> Iterator[tuple[str, str]]:
             yield from _values(item, f"{name}.{key}")
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, name)
+            yield from _values(item, f"{name}[]")
     elif isinstance(value, str) or (type(value) is int and is_secret_name(name) and value > 99_999):
         yield name, str(value)
 
