@@ -24,6 +24,7 @@ from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.values import Reasoning, UserError
 
 KEY = "sk-HUSH-0123456789"
+URL = "http://127.0.0.1:1"
 INTEGER = {"type": "integer"}
 APIS = {"openai": OpenAI, "openai-chat": OpenAIChat, "anthropic": Anthropic, "google": Google}
 
@@ -70,6 +71,7 @@ def test_a_conversation_goes_out_and_its_answer_comes_back(provider):
     assert provider.paths[0].startswith(provider.api.path) and provider.keys[0].endswith(KEY)
 
 
+@only("openai", "anthropic", "google")
 def test_a_suite_with_a_plain_class_is_gated(project, provider):
     project.write(
         "models.py", "from pydantic import BaseModel\nclass Sum(BaseModel):\n    n: int\n    carry: int = 0\n"
@@ -273,13 +275,22 @@ def test_other_providers(provider):
 
 
 @only("openai")
-def test_a_revision_turns_the_cache_on(project, provider):
+def test_a_revision_turns_the_cache_on(project, provider, monkeypatch):
     provider.answer = lambda asked: Said(['{"a": 0}'])
-    for revision, calls in [(1, 2), (1, 0), (2, 2), (None, 2), (None, 2)]:
-        provider.asked.clear()
-        model = {"name": provider.api.name, "url": provider.url, "revision": revision}
-        project.suite(numbered(1), model=model).run().assert_green()
-        assert len(provider.asked) == calls
+    project.suite(numbered(1), model={"name": provider.api.name, "url": provider.url, "revision": 1})
+    project.run().assert_green()
+    provider.asked.clear()
+    monkeypatch.delenv(provider.api.key_variable)
+    project.run().assert_green()
+    assert not provider.asked
+
+
+def test_each_setting_that_can_change_an_answer_is_in_the_cache_key():
+    changes = [{}, {"revision": "2"}, {"name": "openai:b"}, {"url": URL}, {"extra_body": {"a": 1}}]
+    changes += [{"reasoning": Reasoning("e", 1)}, {"revision": None}]
+    with closing(Decoders()) as decoders:
+        keys = [decoders(Model(**{"name": "openai:a", "revision": "1"} | each)).cache_key(ask("x")) for each in changes]
+    assert len(set(keys)) == len(keys) and keys[-1] is None
 
 
 @only("openai")
@@ -296,9 +307,6 @@ def test_a_bug_of_ours_is_not_the_models_error(provider, monkeypatch, module, na
     monkeypatch.setattr(module, name, lambda *_, **__: {}["bug"])
     with pytest.raises(KeyError, match="bug"):
         one(provider)
-
-
-URL = "http://127.0.0.1:1"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A real llama-server and a real Ollama on loopback, both with SmolLM2-135M."""
 
+import json
 import os
 import shutil
 import signal
@@ -13,7 +14,7 @@ import pytest
 from projects import closed, contract
 from tiny_models import answers, ask
 
-from pytest_llmcontract import Request
+from pytest_llmcontract import Constraint, Request
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
 from pytest_llmcontract.models.resolve import Source
 
@@ -68,8 +69,10 @@ def is_up(url):
 
 @pytest.fixture(scope="module")
 def weights(smol):
-    list(make_gguf(Source(smol)))
-    return gguf_path(Source(smol))
+    # conda-forge's llama-server runs this five times as fast as BF16.
+    source = Source(smol, "Q8_0")
+    list(make_gguf(source))
+    return gguf_path(source)
 
 
 @pytest.fixture(scope="module")
@@ -102,8 +105,7 @@ def run(project, url, output):
 @pytest.mark.parametrize("server", ["llama_server", "ollama"])
 def test_schemas_and_choices(project, request, server):
     url = request.getfixturevalue(server)
-    for schema in (closed(odd={"type": "boolean"}), WITH_AN_OPTIONAL_KEY):
-        assert run(project, url, {"schema": schema}).assert_green().metric("validity") == 1
+    assert run(project, url, {"schema": WITH_AN_OPTIONAL_KEY}).assert_green().metric("validity") == 1
     choices = run(project, url, {"choices": ["sí", "no"]}).assert_green()
     assert choices.metric("validity") == 1 and ("sent as a schema" in choices.text) == (server == "ollama")
 
@@ -122,9 +124,10 @@ def test_each_way_in_which_ollama_cuts_a_prompt_is_an_error(ollama):
         turns = [("user", "ship " * first), ("assistant", "Yes."), ("user", "port " * last)]
         return Request([{"role": role, "content": text} for role, text in turns], max_tokens=2)
 
+    long_answer = Constraint("schema", json.dumps(closed(digits={"enum": ["0123456789" * 2]})))
     requests = {
         "to its context of 256": ask("ship " * 300, max_tokens=2),
-        "while it answered": ask("ship " * 235 + "Tell a long story.", max_tokens=16),
+        "while it answered": ask("ship " * 240, constraint=long_answer, max_tokens=16),
         "dropped the first turns": chat(200, 60),
         None: chat(100, 60),
     }

@@ -24,28 +24,29 @@ def mock(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("reply", "arm"),
+    ("reply", "arm", "with_password"),
     [
-        (lambda echo: (400, {}, echo), "constrained"),
-        (lambda echo: (503, {}, echo), "free"),
-        (lambda echo: (200, {}, json.dumps({"error": echo})), "free"),
-        (lambda echo: (200, {}, echo), "free"),
-        (lambda echo: completion(echo), "constrained"),
-        (lambda echo: completion(echo, beside={"reasoning": echo}), "free"),
-        (lambda echo: completion(None, echo, {"refusal": echo}), "free"),
+        (lambda echo: (400, {}, echo), "constrained", False),
+        (lambda echo: (503, {}, echo), "free", True),
+        (lambda echo: (200, {}, json.dumps({"error": echo})), "free", False),
+        (lambda echo: (200, {}, echo), "free", True),
+        (lambda echo: completion(echo), "constrained", False),
+        (lambda echo: completion(echo, beside={"reasoning": echo}), "free", True),
+        (lambda echo: completion(None, echo, {"refusal": echo}), "free", False),
     ],
     ids=["400", "503", "error in a 200", "no completion", "probe", "answer", "refusal"],
 )
-@pytest.mark.parametrize("in_the_url", [False, True])
-def test_no_secret_reaches_the_terminal_or_a_file(project, mock, monkeypatch, reply, arm, in_the_url):
+def test_no_secret_reaches_the_terminal_or_a_file(project, mock, monkeypatch, reply, arm, with_password):
     def respond(body):
         header = mock.current.headers["Authorization"]
         return reply(json.dumps([mock.current.path, header, body["api_key"], body["user"]]))
 
     mock.respond = respond
     monkeypatch.setenv("THE_KEY", "sk-HUSH-environment")
-    url = mock.root.replace("//", "//me:HUSH-word@") + "/HUSH0path1234567/v1?key=HUSH%2Fquery&HUSH0bare1234567"
-    model = {"name": "m", "url": url if in_the_url else mock.url, "api_key_env": "THE_KEY", "revision": 1}
+    # A password takes the key's place in the Authorization header.
+    root = mock.root.replace("//", "//me:HUSH-word@") if with_password else mock.root
+    url = f"{root}/HUSH0path1234567/v1?key=HUSH%2Fquery&HUSH0bare1234567"
+    model = {"name": "m", "url": url, "api_key_env": "THE_KEY", "revision": 1}
     model["extra_body"] = {
         "api_key": "HUSH-in-body",
         "user": {"auth": {"id": "HUSH-nested"}, "tenant": "HUSH-of-any-name"},

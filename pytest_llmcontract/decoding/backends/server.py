@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_llmcontract.decoding.backends import Resources, server_ollama
+from pytest_llmcontract.decoding.backends import Resources
 from pytest_llmcontract.decoding.backends.server_caller import Caller
 from pytest_llmcontract.decoding.backends.server_client import CHAT, Client
 from pytest_llmcontract.decoding.backends.server_endpoint import Call, Format, ServerSettings, Transient
 from pytest_llmcontract.decoding.backends.server_formats import request_fields, server_formats
+from pytest_llmcontract.decoding.backends.server_ollama import OLLAMA_FINGERPRINT, OllamaContext
 from pytest_llmcontract.decoding.backends.server_parameters import PARAMETERS
 from pytest_llmcontract.decoding.backends.server_replies import NotACompletion, read_completion
 from pytest_llmcontract.decoding.replies import Reply
@@ -49,7 +50,7 @@ class ServerDecoder:
 class _ChatEndpoint:
     def __init__(self, settings: ServerSettings, client: Client) -> None:
         self._settings, self._client = settings, client
-        self._ollama = server_ollama.OllamaContext(client, settings.name)
+        self._ollama = OllamaContext(client, settings.name)
         # What the suite sets itself is never changed for it.
         self.adaptable: Sequence[str] = [name for name in PARAMETERS if name not in settings.extra_body]
 
@@ -75,7 +76,7 @@ class _ChatEndpoint:
             raise Transient(f"{self._client.public_url}: the reply is not a chat completion: {said}") from None
 
     def overflow(self, call: Call, reply: Reply) -> str | None:
-        return self._ollama.overflow(call, reply) if reply.fingerprint == server_ollama.FINGERPRINT else None
+        return self._ollama.overflow(call, reply) if reply.fingerprint == OLLAMA_FINGERPRINT else None
 
     def close(self) -> None:
         self._client.close()

@@ -7,7 +7,7 @@ from pytest_llmcontract.decoding.backends.server_client import Client
 from pytest_llmcontract.decoding.backends.server_endpoint import BadRequest, Call, CallFailed, Refused
 from pytest_llmcontract.decoding.replies import Reply
 
-FINGERPRINT = "fp_ollama"
+OLLAMA_FINGERPRINT = "fp_ollama"
 
 _TOKENS_AROUND_A_TURN = 16
 _CURE = "Raise OLLAMA_CONTEXT_LENGTH on the server, or num_ctx in the Modelfile"
