@@ -260,7 +260,7 @@ def test_a_missing_key_is_named(provider, monkeypatch):
     # There is no url here, so no call may leave, even if the missing key goes unnoticed.
     monkeypatch.setattr(hosted_http.ProviderHttp, "send", lambda *_, **__: pytest.fail("a call was made"))
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    with pytest.raises(UserError, match=provider.api.key_variable):
+    with pytest.raises(UserError, match=f"needs a key. Set {provider.api.key_variable}"):
         one(provider, url=None)
 
 

@@ -66,7 +66,12 @@ def _provider(
     try:
         return make(**arguments)
     except exceptions.UserError:
-        if not settings.url or key or "api_key" not in accepted:
+        if key or provider_class.credential_from_env() or "api_key" not in accepted:
             raise
-        # A proxy may need no key. If it does, its 401 says so.
-        return make(**arguments, api_key=_NO_KEY)
+        if settings.url:
+            # A proxy may need no key. If it does, its 401 says so.
+            return make(**arguments, api_key=_NO_KEY)
+        if make is not provider_class or not (variables := provider_class.credential_env_vars):
+            raise
+        cure = f"Set {' or '.join(variables)}, or name another environment variable in api_key_env"
+        raise UserError(f'model "{settings.name}" needs a key. {cure}') from None
