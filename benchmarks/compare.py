@@ -85,7 +85,7 @@ def distinct_tokens(checkpoint, pairs):
     return sum(len(run) - shared_length(run, before) for before, run in zip([[], *runs], runs, strict=False))
 
 
-def race(name, folder, idle_timeout, only_peers):
+def race(name, folder, patience, only_peers):
     workload, quantisation, one_arm, backend, peers = RACES[name]
     source = resolve(MODEL + quantisation, Progress())
     list(make_gguf(source))
@@ -110,7 +110,7 @@ def race(name, folder, idle_timeout, only_peers):
     generated = sum(reply.tokens for _, reply in pairs)
     print(f"{name}: {seconds:.1f} s, {len(pairs)} requests, {generated} tokens generated")
     print(f"  {tokens} distinct tokens at {rate} a second: {tokens / rate / seconds:.0%} of the limit")
-    limit = None if workload == "tickets" else idle_timeout * seconds
+    limit = None if workload == "tickets" else patience * seconds
     for peer in (peer for peer in peers if only_peers is None or peer in only_peers):
         result = run_peer(*peer.split(), limit=limit)
         if result and peer.startswith("generate"):
@@ -125,14 +125,14 @@ def main():
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--peers", nargs="*", help="only these, such as: server 'generate 32'")
     parser.add_argument(
-        "--idle_timeout", type=float, default=10, help="but for tickets, stop a peer at this many times our time"
+        "--patience", type=float, default=10, help="but for tickets, stop a peer at this many times our time"
     )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{machine.processor()}, {machine.cores()} cores, {MODEL}")
     for name in options.races:
         with tempfile.TemporaryDirectory() as folder:
-            race(name, Path(folder), options.idle_timeout, options.peers)
+            race(name, Path(folder), options.patience, options.peers)
 
 
 if __name__ == "__main__":

@@ -91,9 +91,10 @@ class Model:
     adapter: str | None = None
     template_args: Mapping[str, Json] = field(default_factory=dict, hash=False)
     reasoning: Reasoning | None = None
-    url: str | None = None
-    api_key_env: str | None = None
-    extra_body: Mapping[str, Json] = field(default_factory=dict, hash=False)
+    # These three may hold secrets, which a traceback would show.
+    url: str | None = field(default=None, repr=False)
+    api_key_env: str | None = field(default=None, repr=False)
+    extra_body: Mapping[str, Json] = field(default_factory=dict, hash=False, repr=False)
     timeout: float = 300
 
 

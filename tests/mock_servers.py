@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pytest_llmcontract.decoding.backends import server_retries
+from pytest_llmcontract.decoding.backends.remote import retries
 
 PROBE = "zq7xkv4"
 
@@ -39,8 +39,8 @@ class Server(ThreadingHTTPServer):
 @contextmanager
 def serving(monkeypatch):
     """Set `respond(body)` on the server. While it runs, `current` has the request's path and headers."""
-    monkeypatch.setattr(server_retries, "_FIRST_WAIT", 0.01)
-    monkeypatch.setattr(server_retries, "_RATE_LIMIT_SECONDS", 0.4)
+    monkeypatch.setattr(retries, "_FIRST_WAIT", 0.01)
+    monkeypatch.setattr(retries, "_RATE_LIMIT_SECONDS", 0.4)
     with Server(("127.0.0.1", 0), Handler) as server:
         server.seen, server.current = [], threading.local()
         server.root = f"http://127.0.0.1:{server.server_port}"

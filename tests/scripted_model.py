@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from tiny_models import generate_here
 
-from pytest_llmcontract.decoding.backends.llama_cpp import NumpyLogits
+from pytest_llmcontract.decoding.backends.local.llama_cpp import NumpyLogits
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.model_worker import ModelWorker
 from pytest_llmcontract.models.resolve import Source

@@ -10,10 +10,10 @@ import transformers
 from tiny_models import ask, generate_here, on_transformers, small_checkpoint
 
 from pytest_llmcontract.decoding import hardware
-from pytest_llmcontract.decoding.backends import torch_padded
-from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
-from pytest_llmcontract.decoding.backends.torch_padded import PaddedSequences
-from pytest_llmcontract.decoding.backends.torch_support import TorchLogits
+from pytest_llmcontract.decoding.backends.local import torch_padded
+from pytest_llmcontract.decoding.backends.local.torch_packed import PackedSequences
+from pytest_llmcontract.decoding.backends.local.torch_padded import PaddedSequences
+from pytest_llmcontract.decoding.backends.local.torch_support import TorchLogits
 from pytest_llmcontract.decoding.sequences import Noise
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
 from pytest_llmcontract.models.tokenizer import Tokenizer, Vocabulary, checkpoint_tokenizer

@@ -116,3 +116,15 @@ def test_a_changed_row_is_a_miss(filled):
         database.execute("UPDATE generations SET body = CAST(replace(body, 'yes', 'nay') AS BLOB)")
     with closing(GenerationCache(filled)) as store:
         assert store.get("key") is None
+
+
+def test_format_1_loses_only_the_empty_texts_that_may_have_been_errors(filled):
+    with closing(GenerationCache(filled)) as cache:
+        cache.put("empty", Generation(""))
+    with closing(sqlite3.connect(filled / "generations.sqlite")) as database:
+        database.execute("PRAGMA user_version = 1")
+    with closing(GenerationCache(filled)) as cache:
+        assert (cache.get("key"), cache.get("empty")) == (Generation("yes \ud800"), None)
+        cache.put("empty", Generation(""))
+    with closing(GenerationCache(filled)) as cache:
+        assert cache.get("empty") == Generation("")

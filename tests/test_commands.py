@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import jsonschema
 import pytest
 from projects import SUITE, closed, contract, replies
 
+from pytest_llmcontract.decoding import backends
 from pytest_llmcontract.loading.documents import read_document
 
 HEAD = """\
@@ -109,3 +111,9 @@ def test_doctor_names_what_each_engine_misses(project, capsys):
     _, llguidance, xgrammar = capsys.readouterr().out.split("\n\n")
     for report in (llguidance, xgrammar):
         assert "unenforced: /properties/tags/uniqueItems" in report and "valid values tried" in report
+
+
+def test_init_says_what_to_install_if_no_local_back_end_is_there(project, capsys, monkeypatch):
+    monkeypatch.setattr(backends, "package_version", lambda name: None)
+    assert project.cli("init") == 0
+    assert re.search(r'pip install .*\[llama\]"', capsys.readouterr().out)

@@ -12,7 +12,7 @@ import transformers
 from tiny_models import answers, ask, make_checkpoint, small_checkpoint
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.decoding.backends.llama_cpp import LlamaSequences
+from pytest_llmcontract.decoding.backends.local.llama_cpp import LlamaSequences
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.models.architectures import convertible_config
 from pytest_llmcontract.models.chat import Chat

@@ -15,7 +15,7 @@ from projects import numbered, replies
 from tiny_models import SMOL, answers, ask
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.decoding.backends import local
+from pytest_llmcontract.decoding.backends.local import decoder as local
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
 from pytest_llmcontract.models.resolve import Source
 

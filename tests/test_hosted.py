@@ -19,7 +19,8 @@ from tiny_models import answers, ask
 
 from pytest_llmcontract import Constraint, Model, Request
 from pytest_llmcontract.decoding import backends
-from pytest_llmcontract.decoding.backends import choose_backend, hosted_endpoint, hosted_http
+from pytest_llmcontract.decoding.backends import choose_backend
+from pytest_llmcontract.decoding.backends.remote import hosted_endpoint, hosted_http
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.values import Reasoning, UserError
 

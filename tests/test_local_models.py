@@ -22,8 +22,9 @@ from tiny_models import (
 
 from pytest_llmcontract import Constraint, Model
 from pytest_llmcontract.decoding import hardware
-from pytest_llmcontract.decoding.backends import BACKENDS, llama_cache
-from pytest_llmcontract.decoding.backends import transformers as torch_backend
+from pytest_llmcontract.decoding.backends import BACKENDS
+from pytest_llmcontract.decoding.backends.local import llama_cache
+from pytest_llmcontract.decoding.backends.local import transformers as torch_backend
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.model_worker import ModelWorker
@@ -63,7 +64,9 @@ def decoders():
 
 def on_llama(folder):
     list(make_gguf(Source(folder)))
-    return ModelWorker("pytest_llmcontract.decoding.backends.llama_cpp:LlamaSequences", LocalSettings(Source(folder)))
+    return ModelWorker(
+        "pytest_llmcontract.decoding.backends.local.llama_cpp:LlamaSequences", LocalSettings(Source(folder))
+    )
 
 
 def test_what_cannot_be_converted_runs_on_transformers_and_says_so(tmp_path, decoders, monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_llmcontract import Request
-from pytest_llmcontract.decoding.backends.llama_cpp import NumpyLogits
+from pytest_llmcontract.decoding.backends.local.llama_cpp import NumpyLogits
 from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
 from pytest_llmcontract.decoding.request_state import RequestState
 from pytest_llmcontract.models.chat import TokenizedPrompt

@@ -9,6 +9,7 @@ from projects import SUITE, numbered
 
 from pytest_llmcontract import Model
 from pytest_llmcontract.decoding.backends import choose_backend
+from pytest_llmcontract.session.settings import Options, read_settings
 from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.suite.suite import read_suite
 
@@ -67,3 +68,14 @@ def test_a_server_that_answers_to_any_name_is_no_baseline(project, answers_as, v
         run = project.run(f"--llm-url=http://127.0.0.1:{server.server_port}", "--llm-baseline=old")
         server.shutdown()
     assert run.gate()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("name", "kept"), [("openai:b", True), ("anthropic:b", False), ("org/repo", False)])
+def test_a_providers_key_and_address_stay_with_that_provider(project, name, kept):
+    model = models(project, {"name": "openai:a", "api_key_env": "KEY", "extra_body": {"a": 1}}, model=name)[0]
+    assert (model.api_key_env, model.extra_body) == (("KEY", {"a": 1}) if kept else (None, {}))
+
+
+@pytest.mark.parametrize(("url", "shown"), [(URL, URL), ("http://127.0.0.1:9/k3y0123456789abc/v1", '"$URL"')])
+def test_the_rerun_command_holds_no_key(tmp_path, url, shown):
+    assert read_settings(Options({"url": url}, {}, tmp_path, tmp_path)).command.endswith(f"--llm-url={shown}")

@@ -47,8 +47,7 @@ def test_each_kind_of_constraint_holds(decoder, engine, temperature):
 
 def test_the_cap_truncates_but_a_closed_grammar_does_not(decoder):
     four, two = (
-        ask("ResultParam a number.", constraint=Constraint("regex", pattern), max_tokens=2)
-        for pattern in ("40(96)+", "40")
+        ask("Pick a number.", constraint=Constraint("regex", pattern), max_tokens=2) for pattern in ("40(96)+", "40")
     )
     assert [(each.text, each.truncated) for each in generate(decoder, [four, two])] == [("40", True), ("40", False)]
 

@@ -10,8 +10,8 @@ from projects import closed, contract, numbered
 from tiny_models import answers, ask
 
 from pytest_llmcontract import Constraint, Model
-from pytest_llmcontract.decoding.backends import server, server_retries
-from pytest_llmcontract.decoding.backends.server_endpoint import Transient, Unavailable
+from pytest_llmcontract.decoding.backends.remote import retries, server
+from pytest_llmcontract.decoding.backends.remote.endpoint import Transient, Unavailable
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.values import Reasoning
 
@@ -149,7 +149,7 @@ def test_a_fault_of_the_account_is_not_retried_and_stops_the_run(mock, reply):
     assert len(mock.seen) == 8
 
 
-class FakeTime(server_retries.Retrier):
+class FakeTime(retries.Retrier):
     seconds = 0.0
 
     def _now(self):

@@ -12,7 +12,7 @@ from projects import SUITE, numbered
 from tiny_models import answers, ask
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets, public_url
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, public_url
 
 KEY = "sk-live/Ab+3=9 x&Qz7Lm2Rt"
 

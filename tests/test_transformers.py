@@ -13,7 +13,7 @@ from xgrammar.contrib.hf import LogitsProcessor
 
 from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding import hardware
-from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences
+from pytest_llmcontract.decoding.backends.local.torch_packed import PackedSequences
 from pytest_llmcontract.values import UserError
 
 SCHEMA = json.dumps(closed(colour={"enum": ["red", "green"]}, why={"type": "string"}))

@@ -158,7 +158,7 @@ def answers(name, requests, batch=None, **settings):
 def on_transformers(folder, adapter=None, dtype="float32"):
     """What a worker process would hold, in this process. It is on CUDA where there is one."""
     settings = LocalSettings(Source(folder), adapter and Source(adapter), dtype, device=hardware.device("transformers"))
-    return ModelWorker("pytest_llmcontract.decoding.backends.transformers:load", settings)
+    return ModelWorker("pytest_llmcontract.decoding.backends.local.transformers:load", settings)
 
 
 def generate_here(worker, requests, batch=None):

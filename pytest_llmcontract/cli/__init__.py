@@ -47,12 +47,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def init(folder: Path) -> str:
     """write a first contract and suite"""
+    from pytest_llmcontract.decoding.backends import BACKENDS
+
     files = {folder / f"{kind}s" / f"first.{kind}.yaml": f"{kind}.yaml" for kind in ("contract", "suite")}
     for path in filter(Path.exists, files):
         raise Place(path).error("the file is there already, so nothing was written")
     for path, name in files.items():
         write_text(path, (resources.files(__name__) / "starter" / name).read_text("utf-8"))
-    return "".join(f"wrote {path}\n" for path in files) + f"next: pytest --llm-contract {folder / 'suites'}"
+    lines = [f"wrote {path}" for path in files]
+    if not any(backend.is_local and backend.is_installed for backend in BACKENDS.values()):
+        lines.append(f"its model runs on this machine, which needs: {BACKENDS['llama.cpp'].install_command}")
+        lines.append("or test a server, with no install, by adding: --llm-url URL --llm-model NAME")
+    return "\n".join([*lines, f"next: pytest --llm-contract {folder / 'suites'}"])
 
 
 def register(suite: Path, reason: str | None) -> str:

@@ -29,7 +29,7 @@ def diagnose(contract_path: Path | None) -> Iterator[str]:
             package = backend.packages[0]
             yield f"{name:<14}{package} {machine.package_version(package)}, on {hardware.device(name)}"
         elif not backend.is_installed:
-            yield f"{name:<14}not installed (pytest-llmcontract[{backend.extra}])"
+            yield f"{name:<14}not installed. Run: {backend.install_command}"
     yield f"default       {choose_backend(Model('a/checkpoint'))}"
     yield f"models        {model_home()}"
     for engine in ENGINES:

@@ -2,15 +2,12 @@
 
 import pkgutil
 from collections.abc import Callable
-from contextlib import suppress
 
 from pytest_llmcontract.decoding import backends
 from pytest_llmcontract.decoding.backends import BACKENDS, Resources, choose_backend
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Decoder, Model, UserError
-
-_LOADED_AT_ONCE = 2
 
 
 class Decoders:
@@ -23,10 +20,9 @@ class Decoders:
         process: int | None = None,
         outside_backend: Callable[[Model], Decoder | None] = lambda model: None,
     ) -> None:
-        self._resources = Resources(batch, progress or Progress(), process, self._make_room)
+        self._resources = Resources(batch, progress or Progress(), process)
         self._outside_backend = outside_backend
         self._started: dict[Model, Decoder | UserError] = {}
-        self._holding_weights: list[Callable[[], None]] = []
 
     def __call__(self, model: Model) -> Decoder:
         if model not in self._started:
@@ -56,11 +52,3 @@ class Decoders:
             raise UserError(f'the {name} back end cannot apply the adapter "{model.adapter}"')
         decoder: Decoder = pkgutil.resolve_name(f"{backends.__name__}.{backend.decoder}")(model, self._resources)
         return decoder
-
-    def _make_room(self, unload: Callable[[], None]) -> None:
-        """A candidate and its baseline stay loaded. A run over many models must not hold them all."""
-        with suppress(ValueError):
-            self._holding_weights.remove(unload)
-        self._holding_weights.append(unload)
-        while len(self._holding_weights) > _LOADED_AT_ONCE:
-            self._holding_weights.pop(0)()

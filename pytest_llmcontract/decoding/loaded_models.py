@@ -5,6 +5,9 @@ from typing import TypeAlias
 
 Unload: TypeAlias = Callable[[], None]
 
+# A candidate and its baseline stay loaded. A run over many models must not hold them all.
+_LOADED_AT_ONCE = 2
+
 
 class LoadedModels:
     def __init__(self) -> None:
@@ -15,7 +18,8 @@ class LoadedModels:
         """Unloads others until all the weights on the device take half of its memory. The rest is for their caches."""
         self.forget(unload)
         for other in self._on(device):
-            if size + sum(self._sizes[each][1] for each in self._on(device)) > memory // 2:
+            sizes = [size, *(self._sizes[each][1] for each in self._on(device))]
+            if len(sizes) > _LOADED_AT_ONCE or sum(sizes) > memory // 2:
                 other()
         self._sizes[unload] = (device, size)
 

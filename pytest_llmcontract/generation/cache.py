@@ -11,7 +11,8 @@ from pytest_llmcontract.support.files import check_format
 from pytest_llmcontract.values import Generation, Place
 
 FORMAT = 2
-"""Format 2 only added optional keys to a row, so a cache of format 1 is taken over by raising its number."""
+# Format 1 kept a server's null content as an empty text. Such rows are dropped, and all others read as they are.
+_FROM_FORMAT_1 = """DELETE FROM generations WHERE CAST(body AS TEXT) LIKE '{"text": "", "truncated": false%';"""
 _BUSY_SECONDS = 30
 
 
@@ -88,10 +89,11 @@ def _open_to_write(path: Path) -> sqlite3.Connection:
         # Two processes that switch to WAL at once fail at once, whatever the busy timeout.
         with FileLock(path.with_suffix(".lock"), timeout=_BUSY_SECONDS):
             database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-            check_format(database.execute("PRAGMA user_version").fetchone()[0] or FORMAT, FORMAT, path)
+            found = check_format(database.execute("PRAGMA user_version").fetchone()[0] or FORMAT, FORMAT, path)
             database.executescript(
-                f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {FORMAT};
-                CREATE TABLE IF NOT EXISTS generations (key TEXT PRIMARY KEY, body BLOB, crc INTEGER)"""
+                f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+                CREATE TABLE IF NOT EXISTS generations (key TEXT PRIMARY KEY, body BLOB, crc INTEGER);
+                {_FROM_FORMAT_1 if found == 1 else ""} PRAGMA user_version = {FORMAT};"""
             )
     except OSError as error:
         raise sqlite3.OperationalError(error.strerror or str(error)) from None

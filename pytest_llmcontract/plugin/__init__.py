@@ -17,7 +17,7 @@ SWITCHES = {
 }
 VALUES = {
     "model": ("M", "the model to test, in place of the suite's"),
-    "backend": ("B", "llama.cpp, transformers or server"),
+    "backend": ("B", "llama.cpp, transformers, server or hosted"),
     "url": ("U", "an OpenAI-compatible endpoint that serves the model"),
     "baseline": ("M", "run this model now, as the baseline"),
     "reason": ("TEXT", "why a worse or red run is recorded as the baseline"),

@@ -1,5 +1,6 @@
 """The options of a run, however it was started."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 
 from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.values import Model, UserError
+
+_PLAIN_ADDRESS = re.compile(r"https?://[^/@?#]+(/[a-z]{1,10}\d?)*/?")
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,9 @@ def read_settings(options: Options) -> Settings:
         raise UserError(f'--llm-batch takes a whole number above 0, not "{batch}"')
     model, baseline = (options.get(n) and Model(options.get(n), options.base(n)) for n in ("model", "baseline"))
     repeated = {name: options.given.get(name) for name in ("model", "backend", "url", "cache")}
-    # An address may hold a password, so the command that is printed has a variable in its place.
+    # An address may hold a password or a key, so the command that is printed has a variable in its place.
     arguments = [
-        f"--llm-{name}=" + ('"$URL"' if name == "url" and set(value) & set("@?") else shlex.quote(value))
+        f"--llm-{name}=" + ('"$URL"' if name == "url" and not _PLAIN_ADDRESS.fullmatch(value) else shlex.quote(value))
         for name, value in repeated.items()
         if value
     ]

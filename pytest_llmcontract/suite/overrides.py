@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, backend_of
+from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, backend_of, choose_backend
 from pytest_llmcontract.values import Model
 
 
@@ -43,10 +43,17 @@ class Overrides:
 
 def _renamed(model: Model | None, other: Model) -> Model:
     # These three describe particular weights. The rest say how a model is reached and prompted.
-    model = dataclasses.replace(
+    renamed = dataclasses.replace(
         model or other, name=other.name, base=other.base, revision=None, adapter=None, dtype=None
     )
-    return dataclasses.replace(model, backend=None) if model.backend == "python" else model
+    if model and model.backend in (None, "hosted") and _provider(model) != _provider(renamed):
+        # One provider's key and address must not be used for another's model.
+        return dataclasses.replace(renamed, url=None, backend=None, api_key_env=None, extra_body={})
+    return dataclasses.replace(renamed, backend=None) if renamed.backend == "python" else renamed
+
+
+def _provider(model: Model) -> str | None:
+    return model.name.partition(":")[0].partition("-")[0] if choose_backend(model) == "hosted" else None
 
 
 def _is_on_disk(model: Model) -> bool:

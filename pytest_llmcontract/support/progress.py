@@ -18,7 +18,7 @@ class Progress:
 
     @contextmanager
     def task(self, title: str, unit: str, total: float = 0) -> Iterator[Callable[[float, float], None]]:
-        """Yields `update(done, total)`. BatchResults that ends before the first interval shows nothing."""
+        """Yields `update(done, total)`. Work that ends before the first interval shows nothing."""
         if self._stream is None:
             yield lambda done, total: None
             return

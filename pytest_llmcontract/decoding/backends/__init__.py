@@ -1,7 +1,6 @@
 """The registry of back ends, and the choice among them. A back end's module is imported only when it is used."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pytest_llmcontract.decoding import hardware
@@ -27,8 +26,6 @@ class Resources:
     progress: Progress = field(default_factory=Progress)
     process: int | None = None
     """Which of the run's processes this is, where there are several."""
-    before_loading: Callable[[Callable[[], None]], None] = lambda unload: None
-    """Called before weights are loaded, with the function that unloads them."""
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,15 @@ class Backend:
 
 
 BACKENDS = {
-    "llama.cpp": Backend("local:llama_decoder", "llguidance", packages=("llama-cpp-python",), extra="llama"),
+    "llama.cpp": Backend("local.decoder:llama_decoder", "llguidance", packages=("llama-cpp-python",), extra="llama"),
     "transformers": Backend(
-        "local:transformers_decoder", "xgrammar", packages=("transformers", "torch", "xgrammar"), extra="transformers"
+        "local.decoder:transformers_decoder",
+        "xgrammar",
+        packages=("transformers", "torch", "xgrammar"),
+        extra="transformers",
     ),
-    "server": Backend("server:ServerDecoder"),
-    "hosted": Backend("hosted:HostedDecoder", packages=("pydantic-ai-slim",), extra="hosted"),
+    "server": Backend("remote.server:ServerDecoder"),
+    "hosted": Backend("remote.hosted:HostedDecoder", packages=("pydantic-ai-slim",), extra="hosted"),
     "python": Backend("function:FunctionDecoder", needs_prompt=False),
 }
 
@@ -76,8 +76,9 @@ def choose_backend(model: Model) -> str:
         return "hosted" if _HOSTED_NAME_WITH_URL.match(model.name) else "server"
     if _HOSTED_NAME.match(model.name) and not (model.base / model.name).exists():
         return "hosted"
-    on_cuda = BACKENDS["transformers"].is_installed and hardware.device("transformers") == "cuda"
-    return "transformers" if model.adapter or (on_cuda and not names_gguf(model.name)) else "llama.cpp"
+    can_run = BACKENDS["transformers"].is_installed and not names_gguf(model.name)
+    is_better = can_run and (not BACKENDS["llama.cpp"].is_installed or hardware.device("transformers") == "cuda")
+    return "transformers" if model.adapter or is_better else "llama.cpp"
 
 
 def backend_of(model: Model) -> Backend | None:

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Collection, Sequence
 
-from pytest_llmcontract.decoding.backends.server_endpoint import BadRequest, Call, Send
+from pytest_llmcontract.decoding.backends.remote.endpoint import BadRequest, Call, Send
 from pytest_llmcontract.decoding.replies import Reply
 
 # The least missed comes first: of "temperature and top_p cannot both be set", top_p is the one to go.

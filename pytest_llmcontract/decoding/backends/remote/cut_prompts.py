@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 
-from pytest_llmcontract.decoding.backends.server_endpoint import Call, Refused, Send
+from pytest_llmcontract.decoding.backends.remote.endpoint import Call, Refused, Send
 from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.values import Message
 

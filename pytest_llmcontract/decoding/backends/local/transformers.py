@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends.torch_packed import PackedSequences, supports_packing
-from pytest_llmcontract.decoding.backends.torch_padded import PaddedSequences
-from pytest_llmcontract.decoding.backends.torch_support import devices_of, on_device
+from pytest_llmcontract.decoding.backends.local.torch_packed import PackedSequences, supports_packing
+from pytest_llmcontract.decoding.backends.local.torch_padded import PaddedSequences
+from pytest_llmcontract.decoding.backends.local.torch_support import devices_of, on_device
 from pytest_llmcontract.decoding.hardware import fits_one_gpu
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import tenacity
 
-from pytest_llmcontract.decoding.backends.server_endpoint import Transient, Unavailable
+from pytest_llmcontract.decoding.backends.remote.endpoint import Transient, Unavailable
 
 T = TypeVar("T")
 

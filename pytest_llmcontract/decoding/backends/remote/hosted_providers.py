@@ -8,8 +8,8 @@ from typing import Any
 import httpx2
 from pydantic_ai import exceptions, models, providers
 
-from pytest_llmcontract.decoding.backends.server_endpoint import ServerSettings
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.endpoint import ServerSettings
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
 from pytest_llmcontract.values import UserError
 
 _ADDRESS_PARAMETERS = ("base_url", "api_base", "azure_endpoint")

@@ -10,14 +10,14 @@ from typing import Any
 import httpx
 import httpx2
 
-from pytest_llmcontract.decoding.backends.server_endpoint import (
+from pytest_llmcontract.decoding.backends.remote.endpoint import (
     MAX_REPLY_BYTES,
     ServerSettings,
     Transient,
     http_failure,
 )
-from pytest_llmcontract.decoding.backends.server_replies import reported_error
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets, is_secret_name, public_url
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, is_secret_name, public_url
+from pytest_llmcontract.decoding.backends.remote.server_replies import reported_error
 from pytest_llmcontract.values import Json
 
 

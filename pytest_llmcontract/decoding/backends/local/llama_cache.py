@@ -12,7 +12,7 @@ import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends.llama_model import LlamaModel, last_errors
+from pytest_llmcontract.decoding.backends.local.llama_model import LlamaModel, last_errors
 from pytest_llmcontract.decoding.sequences import OutOfMemory
 from pytest_llmcontract.support.machine import cores
 from pytest_llmcontract.support.worker import heartbeat

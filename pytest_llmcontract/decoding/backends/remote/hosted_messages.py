@@ -3,7 +3,7 @@
 from pydantic_ai import messages as parts
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 
-from pytest_llmcontract.decoding.backends.server_endpoint import Refused
+from pytest_llmcontract.decoding.backends.remote.endpoint import Refused
 from pytest_llmcontract.decoding.replies import Finish, Reply
 from pytest_llmcontract.values import Message
 

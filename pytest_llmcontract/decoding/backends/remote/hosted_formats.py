@@ -7,8 +7,8 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from pytest_llmcontract.decoding.backends.server_endpoint import Field, Format, Refused
-from pytest_llmcontract.decoding.backends.server_formats import NOT_STRICT, schema_format, schema_of
+from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format, Refused
+from pytest_llmcontract.decoding.backends.remote.server_formats import NOT_STRICT, schema_format, schema_of
 from pytest_llmcontract.languages.strict_schema import NoStrictForm, as_object, lost_keywords, strict_form
 from pytest_llmcontract.values import Constraint, Json
 

@@ -12,11 +12,7 @@ from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
 from pydantic_ai.settings import ModelSettings
 
-from pytest_llmcontract.decoding.backends.hosted_formats import TOOL, hosted_formats, request_parameters
-from pytest_llmcontract.decoding.backends.hosted_http import EXCHANGE, Exchange, ProviderHttp
-from pytest_llmcontract.decoding.backends.hosted_messages import history, read_response
-from pytest_llmcontract.decoding.backends.hosted_providers import provider_model
-from pytest_llmcontract.decoding.backends.server_endpoint import (
+from pytest_llmcontract.decoding.backends.remote.endpoint import (
     BadRequest,
     Call,
     CallFailed,
@@ -27,8 +23,12 @@ from pytest_llmcontract.decoding.backends.server_endpoint import (
     Transient,
     http_failure,
 )
-from pytest_llmcontract.decoding.backends.server_parameters import PARAMETERS
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.hosted_formats import TOOL, hosted_formats, request_parameters
+from pytest_llmcontract.decoding.backends.remote.hosted_http import EXCHANGE, Exchange, ProviderHttp
+from pytest_llmcontract.decoding.backends.remote.hosted_messages import history, read_response
+from pytest_llmcontract.decoding.backends.remote.hosted_providers import provider_model
+from pytest_llmcontract.decoding.backends.remote.parameters import PARAMETERS
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
 from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.values import Constraint, Json
 

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_llmcontract.decoding.backends import BACKENDS, Resources
-from pytest_llmcontract.decoding.backends.server_caller import Caller
-from pytest_llmcontract.decoding.backends.server_endpoint import ServerSettings
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets, public_url
+from pytest_llmcontract.decoding.backends.remote.caller import Caller
+from pytest_llmcontract.decoding.backends.remote.endpoint import ServerSettings
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, public_url
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Generation, Json, Model, Request, UserError
 
@@ -46,7 +46,7 @@ class HostedDecoder:
     def _connect(self) -> Caller:
         """Not done sooner, since the imports take seconds and a cached run needs no key."""
         try:
-            from pytest_llmcontract.decoding.backends.hosted_endpoint import HostedEndpoint
+            from pytest_llmcontract.decoding.backends.remote.hosted_endpoint import HostedEndpoint
         except ImportError as error:
             if (error.name or "").partition(".")[0] not in ("pydantic_ai", "httpx2"):
                 raise

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends import torch_cache
-from pytest_llmcontract.decoding.backends.torch_support import (
+from pytest_llmcontract.decoding.backends.local import torch_cache
+from pytest_llmcontract.decoding.backends.local.torch_support import (
     TOKENS_PER_CALL,
     TorchLogits,
     context_length,

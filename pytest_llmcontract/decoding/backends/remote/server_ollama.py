@@ -3,8 +3,8 @@
 Past the context, Ollama drops the oldest turns, then cuts what is left, and forgets the prompt's start as it answers.
 """
 
-from pytest_llmcontract.decoding.backends.server_client import Client
-from pytest_llmcontract.decoding.backends.server_endpoint import BadRequest, Call, CallFailed, Refused
+from pytest_llmcontract.decoding.backends.remote.endpoint import BadRequest, Call, CallFailed, Refused
+from pytest_llmcontract.decoding.backends.remote.server_client import Client
 from pytest_llmcontract.decoding.replies import Reply
 
 OLLAMA_FINGERPRINT = "fp_ollama"

@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
-from pytest_llmcontract.decoding.backends.llama_model import LlamaModel
+from pytest_llmcontract.decoding.backends.local.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
+from pytest_llmcontract.decoding.backends.local.llama_model import LlamaModel
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, Logits, Noise, OutOfMemory
 from pytest_llmcontract.models.chat import TokenizedPrompt, shared_length

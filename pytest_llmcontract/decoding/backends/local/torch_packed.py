@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from pytest_llmcontract.decoding.backends.torch_support import (
+from pytest_llmcontract.decoding.backends.local.torch_support import (
     TOKENS_PER_CALL,
     TorchLogits,
     context_length,

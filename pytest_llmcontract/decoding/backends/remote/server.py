@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_llmcontract.decoding.backends import Resources
-from pytest_llmcontract.decoding.backends.server_caller import Caller
-from pytest_llmcontract.decoding.backends.server_client import CHAT, Client
-from pytest_llmcontract.decoding.backends.server_endpoint import Call, Format, ServerSettings, Transient
-from pytest_llmcontract.decoding.backends.server_formats import request_fields, server_formats
-from pytest_llmcontract.decoding.backends.server_ollama import OLLAMA_FINGERPRINT, OllamaContext
-from pytest_llmcontract.decoding.backends.server_parameters import PARAMETERS
-from pytest_llmcontract.decoding.backends.server_replies import NotACompletion, read_completion
+from pytest_llmcontract.decoding.backends.remote.caller import Caller
+from pytest_llmcontract.decoding.backends.remote.endpoint import Call, Format, ServerSettings, Transient
+from pytest_llmcontract.decoding.backends.remote.parameters import PARAMETERS
+from pytest_llmcontract.decoding.backends.remote.server_client import CHAT, Client
+from pytest_llmcontract.decoding.backends.remote.server_formats import request_fields, server_formats
+from pytest_llmcontract.decoding.backends.remote.server_ollama import OLLAMA_FINGERPRINT, OllamaContext
+from pytest_llmcontract.decoding.backends.remote.server_replies import NotACompletion, read_completion
 from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Constraint, Generation, Json, Model, Request

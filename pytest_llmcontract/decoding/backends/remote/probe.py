@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from pytest_llmcontract.decoding.backends.server_endpoint import (
+from pytest_llmcontract.decoding.backends.remote.endpoint import (
     BadRequest,
     Call,
     CallFailed,
@@ -17,7 +17,7 @@ from pytest_llmcontract.decoding.backends.server_endpoint import (
     Refused,
     Send,
 )
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
 from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.values import Constraint, Json, Reasoning

@@ -8,15 +8,15 @@ import time
 
 import httpx
 
-from pytest_llmcontract.decoding.backends.server_endpoint import (
+from pytest_llmcontract.decoding.backends.remote.endpoint import (
     MAX_REPLY_BYTES,
     Denied,
     ServerSettings,
     Transient,
     http_failure,
 )
-from pytest_llmcontract.decoding.backends.server_replies import reported_error
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets, public_url
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, public_url
+from pytest_llmcontract.decoding.backends.remote.server_replies import reported_error
 from pytest_llmcontract.values import Json
 
 CHAT = "chat/completions"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from pytest_llmcontract.decoding.backends.server_endpoint import Field, Format
+from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format
 from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.languages.strict_schema import (
     WRAPPER_KEY,

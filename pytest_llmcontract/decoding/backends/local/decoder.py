@@ -37,7 +37,9 @@ def llama_decoder(model: Model, resources: Resources) -> "LocalDecoder":
     try:
         source = resolve(model.name, resources.progress, model.base, model.revision, convertible_config)
     except NotConvertible as refusal:
-        if model.backend or names_gguf(model.name) or not BACKENDS["transformers"].is_installed:
+        if not BACKENDS["transformers"].is_installed:
+            raise UserError(f"{refusal} Run: {BACKENDS['transformers'].install_command}") from None
+        if model.backend or names_gguf(model.name):
             raise
         note = f'"{model.name}" runs on transformers, since it cannot be converted for llama.cpp: {refusal.obstacle}'
         # The suite's grammars are checked on llama.cpp's engine, so that is the one to decode with.
@@ -79,7 +81,6 @@ class LocalDecoder:
         self.device = "cpu" if gpu is None else f"gpu{gpu}"
         """Decoders with the same device take turns, also across processes."""
         self._batch, self._progress = resources.batch, resources.progress
-        self._before_loading = resources.before_loading
         self._engine = engine or BACKENDS[backend].engine
         self._worker = Worker(
             "pytest_llmcontract.decoding.model_worker:ModelWorker",
@@ -195,7 +196,6 @@ class LocalDecoder:
     def _load(self) -> None:
         if self._refusal:
             raise self._refusal
-        self._before_loading(self.close)
         try:
             if self._backend == "llama.cpp" and not gguf_path(self._settings.source).exists():
                 self._convert()

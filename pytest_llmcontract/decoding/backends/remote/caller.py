@@ -5,8 +5,8 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 
-from pytest_llmcontract.decoding.backends.server_cut_prompts import CutPromptCheck
-from pytest_llmcontract.decoding.backends.server_endpoint import (
+from pytest_llmcontract.decoding.backends.remote.cut_prompts import CutPromptCheck
+from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Call,
     Denied,
     Endpoint,
@@ -14,10 +14,10 @@ from pytest_llmcontract.decoding.backends.server_endpoint import (
     Transient,
     Unavailable,
 )
-from pytest_llmcontract.decoding.backends.server_parameters import ParameterAdapter
-from pytest_llmcontract.decoding.backends.server_probe import ConstraintSender
-from pytest_llmcontract.decoding.backends.server_retries import Retrier
-from pytest_llmcontract.decoding.backends.server_secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.parameters import ParameterAdapter
+from pytest_llmcontract.decoding.backends.remote.probe import ConstraintSender
+from pytest_llmcontract.decoding.backends.remote.retries import Retrier
+from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
 from pytest_llmcontract.decoding.replies import Finish, Reply
 from pytest_llmcontract.values import Generation, Reasoning, Request, UserError
 
