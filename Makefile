@@ -11,8 +11,9 @@ LLAMA_WHEELS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/llmcontract/pip
 check: .venv/.product
 	$(BIN)/pytest --llm-contract suites $(ARGS)
 
+# The tests' models are small, so a process for each core does more than threads would.
 test: .venv/.tools
-	$(BIN)/pytest tests $(ARGS)
+	LLMCONTRACT_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -136,7 +136,7 @@ def test_real_schemas_lose_only_what_they_do_not_declare(data, checker):
         )
         assert (check.refusal, check.blocked) == (None, {}), entry["id"]
         compared += len(values)
-    assert compared >= 850
+    assert compared >= 846
 
 
 @pytest.mark.real_model

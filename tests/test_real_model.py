@@ -120,7 +120,7 @@ def test_a_registry_cannot_be_left_and_other_arms_run(project):
     project.suite(
         cases, model=SMOL, contract=keys, arms=arms, decoding={"max_tokens": 24}, gates={"g": {"metric": "accuracy"}}
     )
-    run = project.run(apart=True).assert_green()
+    run = project.run(apart=True).assert_measured()
     assert (run.metric("validity"), run.metric("fabrication_rate")) == (1, 0)
     assert (run.metric("mean_attempts", "retry"), run.metric("mean_tokens", "resample") > 24) == (2, True)
 

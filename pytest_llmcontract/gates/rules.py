@@ -23,7 +23,7 @@ _NEEDS = {
 
 
 def check_gates(suite: Suite, outside_metrics: Collection[str] = ()) -> None:
-    examined = {suite.tested.name, *(gate.arm for gate in suite.gates.values())}
+    examined = {suite.tested.name, *(arm for gate in suite.gates.values() for arm in (gate.arm, gate.versus))}
     with_model = {name for name, arm in suite.arms.items() if arm.model}
     if with_model and not with_model & examined:
         raise suite.node["arms"].error(

@@ -69,10 +69,11 @@ class Dependencies:
 
     def made(self, access: Access) -> bool:
         """Whether these statements opened the file, other than by an import that has been followed."""
-        return access.path.resolve() not in self._modules and all(
+        from_here = all(
             file in self._modules and not self.needed.isdisjoint(self._modules[file].at_line(line))
             for file, line in access.callers
         )
+        return from_here and access.path.resolve() not in self._modules
 
     def _reach(self, start: Iterable[Statement]) -> set[Statement]:
         reached = set(start)
