@@ -135,6 +135,8 @@ def test_registry_cells_read_as_case_cells_do(project):
     output = {"sku": 1234, "price": 1012.5, "new": True, "day": "2031-03-24"}
     assert grounded(project, "r.csv", output).assert_green().metric("grounded_rate") == 1
     assert grounded(project, "r.csv", output | {"price": 1.0125}).metric("grounded_rate") == 0
+    project.write("r.csv", "id;price\nA;1\nB;2,5\nTotal;3,5")
+    grounded(project, "r.csv", {"sku": "A", "price": 1}).assert_red("r.csv:4: ", "the sum of the others")
     project.write("r.csv", "id;price\nA;62.400")
     grounded(project, "r.csv", {"sku": "A", "price": 62400}).assert_red('r.csv:2: column "price": "62.400" could be')
     assert grounded(project, "r.csv", {"sku": "A", "price": 62400}, decimal=",").metric("grounded_rate") == 1

@@ -1,5 +1,6 @@
 """Lists of real IDs. An output's ID must be on the list, and its other fields are checked against that row."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,7 @@ from pytest_llmcontract.loading.config import RegistryConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import generated_entries, names_code, read_entries
 from pytest_llmcontract.loading.spreadsheets import shown
-from pytest_llmcontract.loading.tables import TABLE_SUFFIXES, fold, intact, read_table
+from pytest_llmcontract.loading.tables import TABLE_SUFFIXES, fold, intact, names_a_total, read_table
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.support.text import clip, unknown
 from pytest_llmcontract.values import Json, Place
@@ -86,8 +87,15 @@ def read_registry(at: Steps, ground: tuple[Steps, ...], config: RegistryConfig, 
         if rows.setdefault(identifier, tuple(values)) != tuple(values):
             raise place.error(f'the ID "{identifier}" is here a second time, with other values')
         written[identifier] = tuple(_text(entry[name]) for name in names[1:])
+    if names_a_total(last := next(reversed(rows))) and _sums_a_column(list(rows.values())):
+        raise entries[-1][0].error(f'this "{last}" row is the sum of the others, and would become an ID. Remove it.')
     reading = config.model_dump(include={"decimal", "dates"}, exclude_none=True)
     return Registry(at, rows, ground, PurePath(config.file).name, written, reading)
+
+
+def _sums_a_column(rows: list[tuple[Json, ...]]) -> bool:
+    columns = (column for column in zip(*rows, strict=True) if all(map(jsontext.is_number, column)))
+    return len(rows) > 2 and any(math.isclose(column[-1], sum(column[:-1])) for column in columns)
 
 
 def _read(entry: Mapping[str, Json], name: str, read: Callable[[Json], Json], place: Place) -> Json:

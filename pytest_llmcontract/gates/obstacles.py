@@ -1,8 +1,6 @@
 """Reasons for which a gate's figure would mislead, though it can be worked out."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import counted, decide
@@ -54,7 +52,10 @@ def compared_with_itself(one: Arm, other: Arm, log: GenerationLog) -> str | None
     if is_function and not (one.written.model or other.written.model) and other.name != baseline_arm(one.name):
         return None
     sides = [conditions(arm, log.decoders.get(arm.name, {})) for arm in (one, other)]
-    settings = [dataclasses.replace(model, name="", base=Path(), revision=None) for model in (one.model, other.model)]
+    # A server's or a function's conditions leave these out.
+    settings = [
+        (model.extra_body, model.template_args, model.reasoning, model.url) for model in (one.model, other.model)
+    ]
     if settings[0] != settings[1] or set(differences(*sides)) - {"model", "revision"}:
         return None
     served = log.served_models.get(one.name, set()) & log.served_models.get(other.name, set())

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from pytest_llmcontract.values import Place
 # Excel saves "Unicode Text", which is delimited by tabs, as .txt.
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _HEADER_WITHIN_ROWS = 50
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me|a)?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Table:
     header_line: int
     rows: list[Row]
     delimiter: str | None
+
+
+def names_a_total(cell: str) -> bool:
+    return _TOTAL.fullmatch(cell) is not None
 
 
 def intact(cell: str, column: str, place: Place) -> str:

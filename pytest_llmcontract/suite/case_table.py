@@ -12,7 +12,7 @@ from pytest_llmcontract.loading.cells import CellReader, is_placeholder, yes_or_
 from pytest_llmcontract.loading.config import CaseFileConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.spreadsheets import shown
-from pytest_llmcontract.loading.tables import fold, intact, read_table
+from pytest_llmcontract.loading.tables import fold, intact, names_a_total, read_table
 from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Json, Place
 
@@ -21,7 +21,6 @@ _REASONS = ("known_failure", "exclude")
 _NESTED = ("expect", "gold", "tag", "input")
 _KEYS = ("id", *_FLAGS, *_REASONS, *_NESTED)
 _EXPECT_WORDS = ("expected", "expectation", "expects")
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me|a)?:?", re.IGNORECASE)
 
 Column = tuple[str, ...]
 """A case's key, and the path inside it."""
@@ -50,7 +49,7 @@ def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs
                 raise place.error(f'the row ends before the column "{name}". Give it a cell, even an empty one.')
         named = [(n, column, cell) for n, column, cell in zip(table.header, columns, cells, strict=False) if column]
         if (
-            _TOTAL.fullmatch(cells[0])
+            names_a_total(cells[0])
             and named[0][1] == ("id",)
             and not any(c for _, column, c in named if column[0] == "input")
         ):
