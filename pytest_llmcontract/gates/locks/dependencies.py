@@ -185,7 +185,7 @@ class Dependencies:
                 spec = PathFinder.find_spec(name, self._search) or importlib.util.find_spec(name)
                 path = spec and Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
             is_source = path and path.is_absolute() and (path.suffix == ".py" or path.is_dir())
-            if path and is_source and not path.is_relative_to(PACKAGE) and name not in sys.stdlib_module_names:
+            if path and is_source and name != PACKAGE.name and name not in sys.stdlib_module_names:
                 self._found[name] = self._module(path) if name in self._packages or not is_installed(path) else None
         return self._found.setdefault(name, None)
 
