@@ -32,6 +32,9 @@ MODELS = """
     class Fee(BaseModel):
         name: str = Field(max_length=12)
         amount: Decimal
+
+    class Quote(BaseModel):
+        amount: Decimal | Literal["n/a"]
 """
 A, B = ({"type": "object", "properties": {key: {"type": "integer"}}} for key in "ab")
 
@@ -88,6 +91,14 @@ def test_the_callers_schema_still_judges_and_a_decimal_compares_as_a_number(proj
     assert run.outcomes == ["correct", "correct"]
     suite = project.load()
     assert "x-decimal" not in str(suite.tested.messages(suite.cases[0]))
+
+
+def test_a_decimal_beside_a_literal_compares_as_a_number(project):
+    project.write("models.py", MODELS)
+    cases = [case("same", {"amount": "7.50"}), case("other", {"amount": "7.50"})]
+    answers = {"same": {"amount": 7.5}, "other": {"amount": "n/a"}}
+    run = project.suite(cases, answers, contract=contract(output={"pydantic": "models.py:Quote"})).run()
+    assert run.outcomes == ["correct", "wrong"]
 
 
 def faults(project, checker, schema, expect, **keys):

@@ -1,6 +1,7 @@
 """Checks the exam itself: each expected answer is legal, and each arm's grammar can produce it."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from pytest_llmcontract.support.text import clip, nearest, unknown
 from pytest_llmcontract.values import Case, Constraint, Json, UserError
 
 _UNDECLARED_KEYS = ". The grammar offers only declared keys, unless the schema has additionalProperties: true."
+_AT_A_KEY = re.compile(r'[\s,{]*"?[^"]*"\s*:')
 
 
 @dataclass
@@ -80,7 +82,7 @@ def _check_grammars(
                 f'{case.place}: case "{case.id}": the grammar cannot produce the expected answer, so the model is '
                 f"not to blame. {engine} stops at {clip(rest, 40)!r} in {clip(text)}"
                 + _UNDECLARED_KEYS
-                * bool(constraint.contract_source)
+                * bool(constraint.contract_source and _AT_A_KEY.match(rest))
             ] = None
 
 

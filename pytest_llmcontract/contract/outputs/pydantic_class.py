@@ -56,7 +56,11 @@ class PydanticOutput(SchemaOutput):
             return {key: inside(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [inside(item, index) for index, item in enumerate(value)]
-        texts = [DECIMAL in node for node in nodes if node.get("type") == "string"]
+        texts = [
+            DECIMAL in node
+            for node in nodes
+            if node.get("type") == "string" and value in (schemas.members(node) or [value])
+        ]
         if isinstance(value, str) and texts and all(texts) and jsontext.NUMBER.fullmatch(value):
             with suppress(ValueError):
                 return jsontext.loads(value)
