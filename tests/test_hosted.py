@@ -244,9 +244,33 @@ def test_no_secret_reaches_the_terminal_or_a_file(project, provider):
     model = {"name": provider.api.name, "url": f"{provider.url}?key=HUSH-query", "revision": 1}
     project.suite(numbered(2), model=model | {"extra_body": {"token": "HUSH-in-body"}}, arms=["free"])
     run = project.run("--junitxml=j.xml", "--log-level=DEBUG", "-o", "junit_logging=all").assert_red("HTTP 400", "***")
-    assert run.outcomes == ["error", "invalid"] and "HUSH" not in run.text
+    assert run.outcomes == ["error", "error"] and "HUSH" not in run.text
     written = [file for file in project.path.rglob("*") if file.is_file() and file.name != SUITE]
     assert not [file for file in written if b"HUSH" in file.read_bytes()]
+
+
+@only("openai", "anthropic")
+def test_the_sdks_custom_headers_are_secrets(provider, monkeypatch):
+    for variable in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(variable, "X-Gateway: HUSH-0gateway\nX-Proxy: Bearer HUSH-0proxy")
+    echo = lambda: provider.server.current.headers["X-Gateway"] + " HUSH-0proxy"  # noqa: E731
+    provider.answer = lambda asked: provider.refuse(400, echo()) if asked.question == "a" else Said([echo()])
+    for generation in several(provider, [ask("a"), ask("b")]):
+        assert "*** ***" in generation.error and "HUSH" not in str(generation)
+
+
+@pytest.mark.parametrize("text", ["<think>no</think>yes", "<think>yes", '{"a": "x<think>y</think>"}'])
+def test_an_answer_keeps_what_looks_like_thinking(provider, text):
+    provider.answer = lambda asked: Said([text])
+    assert one(provider).text == text
+
+
+@only("openai")
+def test_an_incomplete_message_in_a_completed_response_is_an_error(provider):
+    reply = json.loads(provider.api.write(Said(["12"])))
+    reply["output"][-1]["status"] = "incomplete"
+    provider.answer = lambda asked: (200, {}, json.dumps(reply))
+    assert '"incomplete"' in one(provider).error
 
 
 def test_api_key_env_names_another_key_and_a_proxy_may_need_none(provider, monkeypatch):

@@ -305,3 +305,24 @@ def test_cache_keys_are_those_of_the_first_release():
     keys = [decoders(model).cache_key(ask("x", constraint=each))[:16] for each in (None, SCHEMA, CHOICES)]
     decoders.close()
     assert keys == ["1b1e91c0d6166046", "b90e468079ad55c1", "8cd784a73bd4c96a"]
+
+
+@pytest.mark.parametrize(("tokens", "truncated"), [(19, False), (20, True)])
+def test_with_no_finish_reason_the_count_shows_a_cut(mock, tokens, truncated):
+    mock.respond = lambda body: completion("12", None, completion_tokens=tokens)
+    assert one(mock, ask("x", max_tokens=20)).truncated is truncated
+
+
+@pytest.mark.parametrize(
+    ("said", "finish", "answer", "is_error"),
+    [
+        ("<think>12 or 13</think> 12", "stop", "12", False),
+        ("<think>It is 12", "stop", "", True),
+        ("\n<think>It is 12", "length", "", False),
+        ('{"tag": "</think>"}', "stop", '{"tag": "</think>"}', False),
+    ],
+)
+def test_thinking_is_never_graded_as_the_answer(mock, said, finish, answer, is_error):
+    mock.respond = lambda body: completion(said, finish)
+    generation = one(mock, reasoning=Reasoning("</think>", 10))
+    assert (generation.text, bool(generation.error), generation.truncated) == (answer, is_error, finish == "length")

@@ -95,14 +95,21 @@ def test_answers_keep_settings_that_are_no_secret(mock, monkeypatch):
     assert (generation.text, generation.note) == (text, None)
 
 
-def test_a_masked_answer_is_named_and_the_servers_model_is_masked(mock):
+def test_an_answer_with_a_secret_is_an_error_and_the_servers_model_is_masked(mock):
     choices = [{"message": {"content": f"It is {KEY}"}}]
     mock.respond = lambda body: (200, {}, json.dumps({"model": f"m for {KEY}", "choices": choices}))
     generation = answers("m", [ask("x")], url=mock.url, extra_body={"token": KEY})[0]
-    assert (generation.text, generation.served_model) == (
-        "It is ***",
-        "m for ***",
-    ) and "held a secret" in generation.note
+    assert (generation.text, generation.served_model) == ("", "m for ***")
+    assert generation.error == "the answer holds a secret from the model's settings: It is ***"
+
+
+def test_a_list_of_keys_is_secret_and_a_value_that_the_prompt_holds_is_not(mock):
+    mock.respond = lambda body: completion("acme-support-2" if "team" in str(body["messages"]) else "HUSH12345678")
+    extra_body = {"api_keys": ["HUSH12345678"], "metadata": {"team": "acme-support-2"}}
+    requests = [ask("Is the team acme-support-2?"), ask("Which team?"), ask("x")]
+    named, *leaks = answers("m", requests, url=mock.url, extra_body=extra_body)
+    assert named.text == "acme-support-2"
+    assert [each.error.endswith("settings: ***") for each in leaks] == [True, True]
 
 
 def test_a_probes_quote_is_masked_before_it_is_cut(mock):

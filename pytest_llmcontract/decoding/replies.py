@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import json
 from dataclasses import dataclass
 
 from pytest_llmcontract.values import Generation, Reasoning
@@ -77,8 +78,22 @@ class Reply:
 
 
 def split_thinking(generation: Generation, reasoning: Reasoning | None) -> Generation:
-    """With no end marker the whole text is the answer: most servers take the thinking out themselves."""
-    if reasoning is None or reasoning.end not in generation.text:
+    """With no marker the whole text is the answer: most servers take the thinking out themselves."""
+    if reasoning is None:
         return generation
-    thinking, _, answer = generation.text.partition(reasoning.end)
-    return dataclasses.replace(generation, text=answer.lstrip(), thinking=thinking)
+    thinking, ended, answer = generation.text.partition(reasoning.end)
+    if ended and not _is_json(generation.text):
+        return dataclasses.replace(generation, text=answer.lstrip(), thinking=thinking)
+    if not ended and thinking.lstrip().startswith(reasoning.end.strip().replace("/", "", 1) or reasoning.end):
+        error = None if generation.truncated else f"the reply is all thinking: {reasoning.end} and an answer never came"
+        return dataclasses.replace(generation, text="", thinking=thinking, error=error)
+    return generation
+
+
+def _is_json(text: str) -> bool:
+    """Then an end marker in it is only part of a string."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -27,7 +27,6 @@ _ONLY_THINKING = (
     "some replies reached max_tokens before the answer began, as a model that thinks does: "
     "give it room with reasoning: {max_tokens: 4096} in the model's settings"
 )
-_MASKED = "some answers held a secret from the model's settings, and were graded with *** in its place"
 
 
 class Caller:
@@ -88,13 +87,19 @@ class Caller:
         call, reply = (
             self._constraints.send(call, request.constraint) if request.constraint else (call, self._send(call))
         )
-        reply = self._masked(reply)
+        said, reply = reply.text, self._masked(reply, request)
+        if reply.text != said:
+            # Grading the masked text would hide the leak from a check for it.
+            error = f"the answer holds a secret from the model's settings: {self._secrets.quote(said or '')}"
+            return Generation(error=error, served_model=reply.served_model)
         if problem := reply.problem():
             return Generation(error=self._secrets.quote(problem), served_model=reply.served_model)
         overflow = self._retrier.call(lambda: self._endpoint.overflow(call, reply))
         if cut := overflow or self._cut_prompts.problem(call, reply):
             raise Refused(cut)
         generation = reply.generation(self._reasoning)
+        if generation.error:
+            return generation
         notes = [*reply.notes, self._cut_prompts.note(call, reply)]
         if generation.truncated and reply.is_blank:
             notes.append(_ONLY_THINKING)
@@ -110,19 +115,24 @@ class Caller:
             reply = self._endpoint.send(call)
             if reply.finish is Finish.FAILED:
                 raise Transient(f'the server ended the reply with "{self._secrets.quote(reply.finish_name)}"')
-            return reply
+            # With no finish reason, only the count shows that the reply was cut.
+            at_limit = not reply.finish_name and (reply.completion_tokens or 0) >= call.max_tokens
+            return (
+                dataclasses.replace(reply, finish=Finish.LENGTH) if at_limit and reply.finish is Finish.STOP else reply
+            )
 
         return self._retrier.call(once)
 
-    def _masked(self, reply: Reply) -> Reply:
-        def mask(text: str | None) -> str | None:
-            return text and self._secrets.mask_answer(text)
+    def _masked(self, reply: Reply, request: Request) -> Reply:
+        turns = [message["content"] for message in request.messages]
+        question = "\n".join([*turns, request.constraint.source if request.constraint else ""])
 
-        text = mask(reply.text)
+        def mask(text: str | None) -> str | None:
+            return text and self._secrets.mask_answer(text, question)
+
         return dataclasses.replace(
             reply,
-            text=text,
+            text=mask(reply.text),
             thinking=mask(reply.thinking),
             served_model=mask(reply.served_model),
-            notes=reply.notes if text == reply.text else (*reply.notes, _MASKED),
         )

@@ -29,7 +29,7 @@ from pytest_llmcontract.decoding.backends.remote.hosted_messages import history,
 from pytest_llmcontract.decoding.backends.remote.hosted_providers import provider_model
 from pytest_llmcontract.decoding.backends.remote.parameters import PARAMETERS
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
-from pytest_llmcontract.decoding.replies import Reply
+from pytest_llmcontract.decoding.replies import Finish, Reply
 from pytest_llmcontract.values import Constraint, Json
 
 _LOGGERS = ("httpx2", "openai._base_client", "anthropic._base_client")
@@ -96,6 +96,8 @@ class HostedEndpoint:
                 raise failure from None
             raise
         reply = read_response(response, answer_in_tool_call=call.format is not None and call.format.field == TOOL)
+        if exchange.incomplete and reply.finish is Finish.STOP:
+            reply = dataclasses.replace(reply, finish=Finish.UNKNOWN, finish_name="incomplete")
         return dataclasses.replace(reply, notes=self._notes(call, exchange))
 
     def _failure(self, error: Exception, exchange: Exchange) -> CallFailed | None:

@@ -29,6 +29,8 @@ class Exchange:
     body: Json = None
     """As the SDK made it, before `extra_body`."""
     answered: bool = False
+    incomplete: bool = False
+    """Whether OpenAI's Responses API marked an item of the reply so, which pydantic-ai does not pass on."""
     raised: Exception | None = None
     """What this client itself raised, which an SDK would pass off as a failed connection."""
 
@@ -92,6 +94,8 @@ class ProviderHttp(httpx2.AsyncClient):
             raise http_failure(
                 reported.status, f"{exchange.address}: an error inside HTTP {response.status_code}: {said}"
             )
+        if isinstance(reply, dict) and isinstance(items := reply.get("output"), list):
+            exchange.incomplete = any(isinstance(item, dict) and item.get("status") == "incomplete" for item in items)
         # The content is decoded by now.
         stale = ("content-encoding", "content-length", "transfer-encoding")
         headers = [(name, value) for name, value in response.headers.raw if name.lower().decode() not in stale]

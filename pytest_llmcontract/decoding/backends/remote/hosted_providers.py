@@ -1,6 +1,7 @@
 """Makes pydantic-ai's model for `PROVIDER:NAME`. Which providers there are is for pydantic-ai to know."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,20 +15,29 @@ from pytest_llmcontract.values import UserError
 
 _ADDRESS_PARAMETERS = ("base_url", "api_base", "azure_endpoint")
 _NO_KEY = "api-key-not-set"
+_PROFILE = {
+    # A model newer than pydantic-ai is the usual candidate. The probe will show whether it takes a schema.
+    "supports_json_schema_output": True,
+    # Tags that no model writes, so that pydantic-ai cuts nothing out of an answer.
+    "thinking_tags": ("<\0thinking>", "</\0thinking>"),
+}
+# The SDKs add these to each request, as a "Name: value" on each line.
+_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
 
 
 def provider_model(settings: ServerSettings, http: httpx2.AsyncClient, secrets: Secrets) -> models.Model:
     provider, _, name = settings.name.partition(":")
     if not name:
         raise UserError(f'a hosted model is named PROVIDER:NAME, as in "openai:{settings.name.rstrip(":")}"')
+    for variable in _HEADER_VARIABLES:
+        for line in os.environ.get(variable, "").splitlines():
+            header, _, value = line.partition(":")
+            # The last word, since a scheme such as "Bearer" may come first.
+            secrets.add_setting(header, value.strip().rpartition(" ")[2])
     try:
         made = _provider(provider, settings, http, secrets)
-        model = models.infer_model(settings.name, lambda _: made)
-        if model.profile.get("supports_json_schema_output"):
-            return model
-        # A model newer than pydantic-ai is the usual candidate. The probe will show whether it takes a schema.
-        same_kind: Callable[..., models.Model] = type(model)
-        return same_kind(name, provider=made, profile={"supports_json_schema_output": True})
+        kind: Callable[..., models.Model] = type(models.infer_model(settings.name, lambda _: made))
+        return kind(name, provider=made, profile=_PROFILE)
     except (ImportError, exceptions.UserError) as error:
         # These say which package to install, or which variable to set.
         raise UserError(f'model "{settings.name}": {secrets.quote(str(error))}') from None

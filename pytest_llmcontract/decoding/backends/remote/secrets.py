@@ -14,8 +14,8 @@ from pytest_llmcontract.values import Json
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|authorization|bearer|credentials?|sig|signature|cookie|jwt)"
-    r"(?![a-z])",
+    r"(?:key|token|secret|pass(?:word|wd|phrase)?|pwd|auth|authorization|bearer|credentials?|sig|signature|cookie|jwt"
+    r"|(?:api|access)[-_]?(?:keys|tokens)|secrets|passwords|cookies)(?![a-z])",
     re.IGNORECASE,
 )
 _LOOKS_RANDOM = re.compile(
@@ -44,12 +44,18 @@ class Secrets(logging.Filter):
         super().__init__()
         self._keys: tuple[str, ...] = ()
         self._other_values: tuple[str, ...] = ()
+        self._possible_keys: tuple[str, ...] = ()
         self.add(key)
         for name, value in [*_values(extra_body, ""), *(_url_values(url) if url else ())]:
-            if is_secret_name(name) or _may_be_a_key(name, value):
-                self.add(value)
-            elif len(value) >= _SHORTEST_KEY:
-                self._other_values += (value,)
+            self.add_setting(name, value)
+
+    def add_setting(self, name: str, value: str) -> None:
+        if is_secret_name(name):
+            self.add(value)
+        elif _may_be_a_key(name, value):
+            self._possible_keys += (value,)
+        elif len(value) >= _SHORTEST_KEY:
+            self._other_values += (value,)
 
     def add(self, key: str | None) -> None:
         # A header's value may start with its scheme, which a server may leave out when it quotes the rest.
@@ -57,14 +63,16 @@ class Secrets(logging.Filter):
         if bare and bare not in self._keys:
             self._keys += (bare,)
 
-    def mask_answer(self, text: str) -> str:
-        for key in sorted(self._keys, key=len, reverse=True):
+    def mask_answer(self, text: str, question: str) -> str:
+        """A value that only looks like a key is none if the question, with its constraint, holds it too."""
+        keys = [*self._keys, *(value for value in self._possible_keys if value not in question)]
+        for key in sorted(keys, key=len, reverse=True):
             if len(key) >= _SHORTEST_KEY or (len(key) >= 6 and not key.isalpha() and not key.isdecimal()):
                 text = re.sub(_spellings(key), MASK, text)
         return text
 
     def mask(self, text: str) -> str:
-        for secret in sorted([*self._keys, *self._other_values], key=len, reverse=True):
+        for secret in sorted([*self._keys, *self._possible_keys, *self._other_values], key=len, reverse=True):
             if len(secret) >= _SHORTEST_KEY:
                 text = re.sub(_spellings(secret), MASK, text)
             elif len(secret) > 2:
@@ -81,7 +89,8 @@ class Secrets(logging.Filter):
 
     def _mask_pieces(self, text: str) -> str:
         """Some servers quote only the start or the end of a key."""
-        pieces = {key[start : start + _PIECE] for key in self._keys for start in range(len(key) - _PIECE + 1)}
+        keys = (*self._keys, *self._possible_keys)
+        pieces = {key[start : start + _PIECE] for key in keys for start in range(len(key) - _PIECE + 1)}
         starts = [start for start in range(len(text) - _PIECE + 1) if text[start : start + _PIECE] in pieces]
         hidden = {start + offset for start in starts for offset in range(_PIECE)}
         return "".join(c if n not in hidden else "" if n - 1 in hidden else MASK for n, c in enumerate(text))
