@@ -88,6 +88,13 @@ def test_a_placeholder_is_no_reason(read, key, blank):
     assert read("c.jsonl", json.dumps({"input": {"q": "x"}, "expect": {"zip": "1"}, key: blank}))[0][4] == "counted"
 
 
+@pytest.mark.parametrize("mark", ["✓", "✅", "*", "+", "?", "keep", "include"])
+def test_a_mark_neither_drops_a_must_pass_nor_excludes_a_case(read, mark):
+    with pytest.raises(UserError, match='c.csv:2: column "must_pass".* should be yes or no'):
+        read("c.csv", f"q,expect.zip,must_pass\nx,1,{mark}")
+    assert read("c.csv", f"q,expect.zip,exclude\nx,1,{mark}")[0][4] == "counted"
+
+
 def test_a_record_with_a_misspelt_expectation_is_refused(read):
     with pytest.raises(UserError, match='c.jsonl:1: unknown column "expect_total"'):
         read("c.jsonl", '{"q": "x", "Zip": "1", "expect_total": 2}', columns={"Zip": "expect.zip"})

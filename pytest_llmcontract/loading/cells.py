@@ -16,12 +16,25 @@ _WORDED_DATES = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%Y %m %d", "%A
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _OPERATOR = re.compile(r'\{\s*"?\$(any|absent)')
 _ISO_FORMATS = ("date-time", "time")
-_PLACEHOLDER = re.compile(r"[\W_]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable|keep|included?", re.IGNORECASE)
+# Of the signs, only dashes, dots and slashes: a tick or a star says something.
+_PLACEHOLDER = re.compile(
+    r"[-\u2010-\u2015\u2212._/ ]*|#?n[/.]?a\.?|none|null|nil|nan|<na>|not applicable", re.IGNORECASE
+)
+_NO_REASON = re.compile(r"[\W_]*|keep|included?", re.IGNORECASE)
 
 
 def is_placeholder(text: str) -> bool:
     """What people and programs write in place of a blank, such as `-` or `N/A`."""
     return _PLACEHOLDER.fullmatch(text.strip()) is not None
+
+
+def says_no(text: str) -> bool:
+    return is_placeholder(text) or yes_or_no(text) is False
+
+
+def is_reason(text: str) -> bool:
+    """Whether this text under `exclude` or `known_failure` takes a case out of the count."""
+    return not (says_no(text) or _NO_REASON.fullmatch(text.strip()))
 
 
 def yes_or_no(text: str) -> bool | None:

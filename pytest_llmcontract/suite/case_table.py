@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.languages import jsontext, schemas
-from pytest_llmcontract.loading.cells import CellReader, is_placeholder, yes_or_no
+from pytest_llmcontract.loading.cells import CellReader, is_reason, says_no, yes_or_no
 from pytest_llmcontract.loading.config import CaseFileConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.spreadsheets import shown
@@ -109,7 +109,7 @@ def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Co
                 output = contract.form(case["input"], place).output if is_output else None
                 path, nodes = _field(output, tuple(path))
                 value = reader.read(cell, nodes)
-            elif key in (*_FLAGS, *_REASONS) and (is_placeholder(cell) or yes_or_no(cell) is False):
+            elif (key in _FLAGS and says_no(cell)) or (key in _REASONS and not is_reason(cell)):
                 continue
             elif key in _FLAGS and not yes_or_no(cell):
                 raise ValueError("should be yes or no")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pytest_llmcontract.contract import compare
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.languages import jsontext
-from pytest_llmcontract.loading.cells import is_placeholder, yes_or_no
+from pytest_llmcontract.loading.cells import is_reason
 from pytest_llmcontract.loading.config import CaseConfig, CaseFileConfig, read_config
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.entries import generated_entries, names_code, read_entries
@@ -108,7 +108,7 @@ def _role(config: CaseConfig, node: Node) -> tuple[Role, str | None]:
         reason = getattr(config, key)
         if reason is True:
             raise node[key].error(f"{key} takes the reason, as text")
-        if reason and not is_placeholder(reason) and yes_or_no(reason) is not False:
+        if reason and is_reason(reason):
             roles[role] = reason
     if len(roles) > 1:
         raise node.error("a case takes at most one of must_pass, known_failure and exclude")
