@@ -39,6 +39,7 @@ def test_markdown_holds_it_in_code_spans(project, hostile):
     assert (project.path / "step.md").read_text() == f"earlier step\n\n{text}"
     html = MarkdownIt("commonmark").enable("table").render(text)
     assert "@octocat" in html and not re.search("<img|<a |octocat|onerror", re.sub("<code>.*?</code>", "", html))
+    assert re.findall("<th>(.*)</th>", html)[:3] == ["Gate", "Verdict", "Figures"]
     assert html.partition("</table>")[0].count("<td>") == 3 and "needs &gt;= 100.0%</code></td>" in html
 
 

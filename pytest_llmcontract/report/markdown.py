@@ -34,7 +34,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
     gates = [(name, gate, report.gates[name]) for name, gate in report.suite.gates.items() if name in report.gates]
     if gates:
         rows = [[_cell(n), f"{_MARKS[v.verdict]} {v.verdict}", _cell(phrases.gate_figures(g, v))] for n, g, v in gates]
-        yield _table([["Gate", "GateResult", "Figures"], *rows])
+        yield _table([["Gate", "Verdict", "Figures"], *rows])
     for failure in sorted(report.failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
         yield f"**Failed:** {_code(failure.name)}\n\n" + "\n".join(
             f"- {_code(line)}" for line in failure.message.splitlines()[:20] if line.strip()
