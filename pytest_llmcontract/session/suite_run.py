@@ -141,16 +141,15 @@ class SuiteRun:
         own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
 
         def make() -> GateResult:
-            result = decide(gate, own, others, self._obstacle(gate, report))
+            result = decide(gate, own, others, self._obstacle(gate, own, others, recorded.get(arm, Baseline())))
             is_first = self.settings.update_baseline and recorded and not recorded[arm].exists
             return awaiting_baseline(result) if is_first else result
 
         self.gate_results[name] = self._state.once(_GATE, self._file, make, name)
         return self.gate_results[name], report
 
-    def _obstacle(self, gate: GateConfig, report: SuiteReport) -> str | None:
+    def _obstacle(self, gate: GateConfig, own: list[Result], others: list[Result], recorded: Baseline) -> str | None:
         arm, twin = gate.arm or "", self.suite.every_arm.get(other_side(gate) or "")
-        own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
         # With no bound, two runs of one model are a way to measure noise.
         found = (
             obstacles.compared_with_itself(self.suite.arms[arm], twin, self.log)
@@ -158,7 +157,7 @@ class SuiteRun:
             else None
         )
         if gate.versus == BASELINE and not found:
-            found = obstacles.unfit_baseline(gate, own, others, report.recorded.get(arm, Baseline()))
+            found = obstacles.unfit_baseline(gate, own, others, recorded)
         if gate.label is not None and not found:
             found = obstacles.unknown_label(gate.label, [*own, *others], lambda: self._possible_labels(arm))
         return found

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from pytest_llmcontract.support.files import PACKAGE
 from pytest_llmcontract.support.usercode import describe_exception
 from pytest_llmcontract.values import InternalError, UserError
 
@@ -164,4 +165,4 @@ def _is_bug(error: BaseException) -> bool:
     """Whether our own code tripped. What a library raises, or runs out of, is the back end's fault."""
     raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     slips = (LookupError, TypeError, AttributeError, AssertionError, NameError, ArithmeticError)
-    return isinstance(error, slips) and raised_in.is_relative_to(Path(__file__).parents[1])
+    return isinstance(error, slips) and raised_in.is_relative_to(PACKAGE)

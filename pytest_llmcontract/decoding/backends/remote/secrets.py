@@ -38,7 +38,7 @@ def is_secret_name(name: str) -> bool:
 
 
 class Secrets(logging.Filter):
-    """Masks answers sparingly, since they are graded, and messages freely. As a filter, it masks log records."""
+    """Masks messages freely, and answers sparingly, since a masked one is an error. As a filter, it masks logs."""
 
     def __init__(self, url: httpx.URL | None, extra_body: Mapping[str, Json], key: str | None = None) -> None:
         super().__init__()
