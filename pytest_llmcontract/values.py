@@ -6,20 +6,52 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypeAlias, TypedDict
 
 Json: TypeAlias = Any
 Outcome: TypeAlias = Literal["error", "truncated", "unparseable", "invalid", "wrong", "correct", "ungraded"]
 Role: TypeAlias = Literal["counted", "must_pass", "known_failure", "excluded"]
 Whitespace: TypeAlias = Literal["spaced", "compact", "flexible"]
+ToolChoice: TypeAlias = Literal["auto", "required"]
 Tags: TypeAlias = Mapping[str, Sequence[str]]
 
 VALID_OUTCOMES = frozenset({"wrong", "correct", "ungraded"})
 
 
+class CalledFunction(TypedDict):
+    name: str
+    arguments: str
+    """A JSON object, as text."""
+
+
+class ToolCall(TypedDict):
+    """A call in an earlier turn of a chat, in OpenAI's form."""
+
+    id: str
+    type: Literal["function"]
+    function: CalledFunction
+
+
 class Message(TypedDict):
     role: str
     content: str
+    """Empty in a turn that only calls tools."""
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    """In a turn whose role is `tool`, the call that it answers."""
+
+
+class FunctionDefinition(TypedDict):
+    name: str
+    description: NotRequired[str]
+    parameters: dict[str, Json]
+
+
+class Tool(TypedDict):
+    """A tool that the model is offered, in OpenAI's form."""
+
+    type: Literal["function"]
+    function: FunctionDefinition
 
 
 class UserError(Exception):
@@ -102,9 +134,12 @@ class Model:
 class Constraint:
     """The form that a decoder must keep to."""
 
-    kind: Literal["schema", "regex", "grammar", "choices"]
+    kind: Literal["schema", "regex", "grammar", "choices", "tools"]
     source: str
-    """A JSON Schema as JSON text, a pattern, a GBNF grammar, or a JSON array of strings."""
+    """A JSON Schema as JSON text, a pattern, a GBNF grammar, or a JSON array of strings.
+
+    For tools it is a JSON object with each tool's name and the schema of its arguments.
+    """
     whitespace: Whitespace = "spaced"
     contract_source: str | None = field(default=None, repr=False)
     """The contract's own schema, where `source` is narrower than that."""
@@ -112,7 +147,7 @@ class Constraint:
     @property
     def value(self) -> Json:
         """The source, parsed where it is JSON."""
-        return json.loads(self.source) if self.kind in ("schema", "choices") else self.source
+        return json.loads(self.source) if self.kind in ("schema", "choices", "tools") else self.source
 
     @cached_property
     def source_digest(self) -> str:
@@ -140,12 +175,18 @@ class Request:
     temperature: float = 0
     seed: int = 0
     trace: bool = False
+    tools: list[Tool] = field(default_factory=list)
+    """What the model is shown, in free arms too."""
+    tool_choice: ToolChoice = "auto"
+    parallel: bool = True
+    """Whether a reply may hold several calls."""
 
     def sampling(self) -> Json:
         """What decides a language model's answer, with the names that cannot left out."""
         grammar = self.constraint and [self.constraint.digest, self.engine]
         seed = self.seed if self.temperature else None
-        return [self.messages, grammar, self.max_tokens, float(self.temperature), seed, self.trace]
+        tools = [self.tools, self.tool_choice, self.parallel] if self.tools else []
+        return [self.messages, grammar, self.max_tokens, float(self.temperature), seed, self.trace, *tools]
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +203,10 @@ class Generation:
     """Something that the back end had to do to the request, for the report."""
     served_model: str | None = None
     """The model that a server says has answered. Some answer to any name with the one model that they hold."""
+    calls: str | None = None
+    """For a request with tools: the reply's calls, as a JSON array of `{name, arguments}`. A reply in words has `[]`."""
+    unreadable: str | None = None
+    """For a request with tools: why a call in the reply cannot be read. `calls` is then None."""
 
 
 class Decoder(Protocol):
