@@ -3,11 +3,14 @@
 import dataclasses
 import html
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from types import ModuleType
 
+from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.run_verdict import Verdict
 from pytest_llmcontract.plugin.project import project_of
@@ -23,9 +26,13 @@ from pytest_llmcontract.session.shared_state import SharedRunState
 from pytest_llmcontract.support.import_scope import reloading_edits
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import printable
-from pytest_llmcontract.values import Json, Result
+from pytest_llmcontract.values import Json, Request, Result
 
 StrPath = str | os.PathLike[str]
+Function = Callable[[Request], object]
+
+# A model is named by text, so a function that is passed in is put where a name can reach it.
+_GIVEN = "given_to_run"
 
 
 class Report:
@@ -41,8 +48,7 @@ class Report:
 
     def rows(self) -> list[dict[str, Json]]:
         """One for each result, with its case's input, for a data frame."""
-        cases = self._suite.suite.by_id
-        return [as_row(result) | {"input": cases[result.case].input} for result in self.results]
+        return [as_row(result, self._suite.suite) for result in self.results]
 
     def __repr__(self) -> str:
         return printable("\n".join(text for text, _ in terminal.lines(self._run, self.summary)))
@@ -69,13 +75,23 @@ def _row(tag: str, cells: Sequence[str]) -> str:
     return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
+def _named(model: StrPath | Function | None) -> StrPath | None:
+    if not callable(model):
+        return model
+    functions = vars(sys.modules.setdefault(_GIVEN, ModuleType(_GIVEN)))
+    name = re.sub(r"\W", "", getattr(model, "__name__", type(model).__name__))
+    while functions.setdefault(name, model) is not model:
+        name += "_"
+    return f"{FUNCTION_PREFIX}{_GIVEN}:{name}"
+
+
 def run(
     suite: StrPath,
     *,
-    model: StrPath | None = None,
+    model: StrPath | Function | None = None,
     backend: str | None = None,
     url: str | None = None,
-    baseline: StrPath | None = None,
+    baseline: StrPath | Function | None = None,
     update_baseline: bool = False,
     reason: str | None = None,
     require_lock: bool = False,
@@ -86,7 +102,8 @@ def run(
     trace: bool = False,
 ) -> Report:
     """Runs one suite as `pytest --llm-contract` does. Each keyword is the `--llm-` option of that name."""
-    values = {"model": model, "backend": backend, "url": url, "baseline": baseline, "reason": reason}
+    sys.modules.pop(_GIVEN, None)
+    values = {"model": _named(model), "backend": backend, "url": url, "baseline": _named(baseline), "reason": reason}
     values |= {"out": out, "cache": cache, "batch": None if batch is None else str(batch)}
     switches = {"update-baseline": update_baseline, "require-lock": require_lock, "no-cache": no_cache, "trace": trace}
     given = {name: os.fspath(value) for name, value in values.items() if value is not None}

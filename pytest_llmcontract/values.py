@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NotRequired, Protocol, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, Protocol, TypeAlias, TypedDict
 
 Json: TypeAlias = Any
 Outcome: TypeAlias = Literal["error", "truncated", "unparseable", "invalid", "wrong", "correct", "ungraded"]
@@ -102,6 +102,8 @@ class Case:
     reason: str | None = None
     """Why the case is excluded, or a known failure."""
     place: Place = Place(Path())
+    reviewed: bool = True
+    """False for a drafted case that nobody has checked yet, which is not graded."""
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ class Generation:
     served_model: str | None = None
     """The model that a server says has answered. Some answer to any name with the one model that they hold."""
     calls: str | None = None
-    """For a request with tools: the reply's calls, as a JSON array of `{name, arguments}`. A reply in words has `[]`."""
+    """For a request with tools: the reply's calls, as a JSON array of `{name, arguments}`. Words give `[]`."""
     unreadable: str | None = None
     """For a request with tools: why a call in the reply cannot be read. `calls` is then None."""
 
@@ -234,6 +236,14 @@ class Mismatch:
         return f"{self.pointer}  expected {self.expected}, got {self.actual}".lstrip()
 
 
+class ItemCounts(NamedTuple):
+    """The items of one array in an output: how many were right, how many the case expects, and how many it has."""
+
+    matched: int
+    expected: int
+    found: int
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """One graded output. It holds all that the metrics need, so saved rows give the summary again."""
@@ -251,7 +261,7 @@ class Result:
     """Why the output is not valid, or what went wrong."""
     mismatches: tuple[Mismatch, ...] = ()
     answer: Json = None
-    """What was compared with `expect`: the value, or the result of executing it."""
+    """What was compared with `expect`: the value as its class reads it, or the result of executing it."""
     recoverable: bool = False
     fabricated: bool = False
     grounded: bool | None = None
@@ -269,6 +279,10 @@ class Result:
     """This output's score on each metric that another package adds."""
     cluster: str | None = None
     """Shared by the cases that are not independent evidence. None for a case that stands alone."""
+    items: Mapping[str, ItemCounts] = field(default_factory=dict)
+    """By pointer, for each array that a gate takes the precision, recall or F1 of."""
+    calls: str | None = None
+    """With tools: the calls as the model made them, before any alignment, as JSON text."""
 
     @property
     def valid(self) -> bool:

@@ -17,6 +17,7 @@ for module in (
     "scipy.special",
     "python_calamine",
     "lark",
+    "rapidfuzz.distance",
     "openpyxl",
     "charset_normalizer",
     "httpcore",

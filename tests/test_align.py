@@ -130,7 +130,7 @@ def test_a_spelling_that_would_not_come_back_has_no_counterpart(text):
 def test_long_numbers_keep_every_digit(form_of):
     form = form_of(closed(a=TEXT), {"/a": {"as": "number"}})
     digits = "9007199254740993.000000000000000000001"
-    assert form.read(f'{{"a": {digits}}}') == {"a": digits}
+    assert form.to_caller(form.output.parse(f'{{"a": {digits}}}', form.model_schema)) == {"a": digits}
 
 
 def test_a_broken_transducer_fails_the_round_trip_with_a_small_example(project, monkeypatch):

@@ -17,7 +17,7 @@ def test_the_file_is_sorted_and_versioned(project, baseline):
     header, *rows = map(json.loads, baseline.read_text().splitlines())
     assert header["format"] == 2
     assert [row["case"] for row in rows] == sorted(f"c{n}" for n in range(10))
-    assert rows[0].keys() == {"case", "arm", "sample", "input", "text", "valid"}
+    assert rows[0].keys() == {"case", "arm", "sample", "input", "text", "valid", "prompt"}
     before = baseline.read_bytes()
     project.run(UPDATE).assert_green()
     assert baseline.read_bytes() == before

@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="llmcontract", description="Run suites with: pytest --llm-contract")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = {}
-    for run in (init, register, add, verify, doctor, schema):
+    for run in (init, register, add, draft, verify, doctor, schema):
         parsers[run.__name__] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         parsers[run.__name__].set_defaults(run=run)
     parsers["init"].add_argument("folder", nargs="?", type=Path, default=Path())
@@ -39,6 +39,15 @@ def _parser() -> argparse.ArgumentParser:
     parsers["add"].add_argument("--expect", metavar="JSON", required=True)
     parsers["add"].add_argument("--id", dest="identifier", metavar="ID")
     parsers["add"].add_argument("--known-failure", metavar="REASON", help="it still fails, for this reason")
+    parsers["draft"].add_argument("suite", type=Path)
+    parsers["draft"].add_argument("inputs", type=Path, help="a case file or a log")
+    parsers["draft"].add_argument("--out", metavar="FILE", type=Path, required=True, help="xlsx, CSV, JSONL or YAML")
+    parsers["draft"].add_argument(
+        "--column", metavar="THEIRS=OURS", action="append", default=[], dest="columns", help="read a key as an input"
+    )
+    parsers["draft"].add_argument("--sheet", metavar="NAME")
+    for name in ("model", "backend", "url"):
+        parsers["draft"].add_argument(f"--{name}", f"--llm-{name}", help=f"as pytest's --llm-{name}")
     parsers["verify"].add_argument("folder", type=Path)
     parsers["doctor"].add_argument("contract", nargs="?", type=Path)
     parsers["schema"].add_argument("kind", nargs="?", choices=["contract", "suite"])
@@ -73,6 +82,13 @@ def add(suite: Path, values: str, expect: str, identifier: str | None, known_fai
     from pytest_llmcontract.cli.suites import add_case
 
     return add_case(suite, values, expect, identifier, known_failure)
+
+
+def draft(suite: Path, inputs: Path, out: Path, columns: list[str], sheet: str | None, **given: str | None) -> str:
+    """turn inputs with no answers into a case file to review"""
+    from pytest_llmcontract.cli.drafting import draft_cases
+
+    return draft_cases(suite, inputs, out, columns, sheet, {k: v for k, v in given.items() if v is not None})
 
 
 def verify(folder: Path) -> str:

@@ -1,21 +1,28 @@
 """`llmcontract doctor`: what this machine has, and where each engine disagrees with a contract."""
 
+import itertools
+import json
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from pytest_llmcontract.contract.contract import read_contract
+from pytest_llmcontract.contract.contract import Contract, read_contract
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.decoding import hardware
 from pytest_llmcontract.decoding.backends import BACKENDS, choose_backend
 from pytest_llmcontract.decoding.engines import ENGINES
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
-from pytest_llmcontract.loading.documents import read_document
+from pytest_llmcontract.languages import jsontext, pointer, schemas
+from pytest_llmcontract.languages.drawing import some_values
+from pytest_llmcontract.loading.documents import Node, read_document
+from pytest_llmcontract.loading.extends import extended_suite
 from pytest_llmcontract.models.file_hashes import model_home
 from pytest_llmcontract.plugin.project import project_of
+from pytest_llmcontract.session.answer_sheet import constraints_of
+from pytest_llmcontract.suite.cases import gather_cases
 from pytest_llmcontract.support import machine
-from pytest_llmcontract.support.text import clip, plural
-from pytest_llmcontract.values import Model
+from pytest_llmcontract.support.text import clip, plural, some
+from pytest_llmcontract.values import Constraint, Model
 
 _DRAWN = 100
 _SHOWN = 3
@@ -41,16 +48,18 @@ def diagnose(contract_path: Path | None) -> Iterator[str]:
 
 def _contract(path: Path) -> Iterator[str]:
     document = read_document(path)
-    contract = read_contract(document["contract"] if document["contract"].value else document)
+    suite = extended_suite(document)
+    contract = read_contract(suite["contract"] if suite["contract"].value else document)
     if not contract.fixed_output:
         yield "\nThe output differs by case. contract[expectations] checks each case's grammar."
         return
     form = contract.form({}, document.place)
-    texts = _valid_texts(form)
+    yield from _unseen_descriptions(contract, form, suite["cases"])
+    parts = [(name, each, _valid_texts(form, each)) for name, each in constraints_of(form).items()]
     with closing(GrammarChecker()) as checker:
-        for engine in filter(machine.package_version, ENGINES):
-            check = checker.check(engine, form.constraint, texts)
-            yield f"\n{engine}"
+        for engine, (name, constraint, texts) in itertools.product(filter(machine.package_version, ENGINES), parts):
+            check = checker.check(engine, constraint, texts)
+            yield f"\n{engine}" + f", on the tool {name}" * bool(name)
             if check.refusal:
                 yield f"  refuses the contract: {check.refusal}"
                 continue
@@ -60,6 +69,35 @@ def _contract(path: Path) -> Iterator[str]:
                 yield f"    {clip(text)}  stops at {clip(text[len(check.blocked[text]) :], 20)!r}"
 
 
-def _valid_texts(form: OutputForm) -> list[str]:
+def _unseen_descriptions(contract: Contract, form: OutputForm, cases: Node) -> Iterator[str]:
+    """A grammar takes only the shape from a schema. What a field means must reach the model by the prompt."""
+    prompt = contract.prompt
+    if form.tools or "schema" in prompt.inputs or not prompt.parts:
+        return
+    described = {
+        pointer.spell(at): text
+        for at, nodes in schemas.places(form.output.schema)[1:]
+        for text in [node["description"] for node in nodes if node.get("description")][:1]
+    }
+    said = list(jsontext.strings_in([node.value for node in prompt.parts.values()]))
+    if prompt.code and described:
+        if not (listed := gather_cases(cases, contract, prompt.inputs)):
+            yield "\nTo see whether the fields' descriptions reach the model, run doctor on a suite of this contract."
+            return
+        said = [message["content"] for message in contract.messages(listed[0].input, listed[0].place)]
+    words = " ".join(" ".join(said).split())
+    spellings = {at: (text, json.dumps(text)[1:-1], jsontext.dumps(text)[1:-1]) for at, text in described.items()}
+    if unseen := [at for at in described if not any(" ".join(each.split()) in words for each in spellings[at])]:
+        cure = "Put the class's JSON Schema into the prompt" if prompt.code else "Put {{ schema }} into the prompt"
+        yield (
+            f"\nThe descriptions of {some(unseen, 10)} never reach the model, unless a hosted provider shows it the "
+            f"schema: a grammar keeps only the shape. {cure}."
+        )
+
+
+def _valid_texts(form: OutputForm, constraint: Constraint) -> list[str]:
+    if form.tools:
+        ordered = (schemas.in_schema_order(constraint.value, each) for each in some_values(constraint.value, _DRAWN))
+        return list({jsontext.dumps(value, form.whitespace): None for value in ordered})
     drawn = form.output.examples(form.model_schema, _DRAWN)
     return list({form.output.write(value, form.model_schema, form.whitespace): None for value in drawn})

@@ -9,6 +9,7 @@ from pytest_llmcontract.gates.rules import check_gates
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.documents import Node, parse_yaml, read_document
 from pytest_llmcontract.loading.editing import with_case
+from pytest_llmcontract.loading.extends import extended_suite
 from pytest_llmcontract.plugin.project import project_of
 from pytest_llmcontract.session.expectations import case_faults
 from pytest_llmcontract.suite.overrides import Overrides
@@ -19,7 +20,10 @@ from pytest_llmcontract.values import Json, Model, Place, UserError
 
 def _suite(node: Node) -> Suite:
     """A suite may leave its model to --llm-model, and these commands need none."""
-    return suite_from(node, Overrides(None if node["model"].value else Model("(given at run time)", backend="unknown")))
+    return suite_from(
+        node,
+        Overrides(None if extended_suite(node)["model"].value else Model("(given at run time)", backend="unknown")),
+    )
 
 
 def register_suite(path: Path, reason: str | None) -> str:
@@ -37,7 +41,7 @@ def add_case(path: Path, values: str, expect: str, identifier: str | None, known
     case |= {"input": _argument("--input", values), "expect": _argument("--expect", expect)}
     case |= {"must_pass": True} if known_failure is None else {"known_failure": known_failure}
     if not read_document(path)["cases"].value:
-        raise UserError(f"{path}: the suite has no cases to add to")
+        raise UserError(f"{path}: the suite has no cases of its own to add to")
     text = with_case(path, case)
     with project_of(path) as project:
         try:

@@ -9,17 +9,20 @@ from functools import cached_property
 from pytest_llmcontract.contract.alignment import compiler
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
 from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparing import CompareSettings, read_compare
+from pytest_llmcontract.contract.fields import field_at
+from pytest_llmcontract.contract.messages import call_turns
 from pytest_llmcontract.contract.output_form import OutputForm
-from pytest_llmcontract.contract.outputs import read_output
+from pytest_llmcontract.contract.outputs import TOOL_SETTINGS, read_output
 from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.contract.prompt import Example, Prompt, parts_of
 from pytest_llmcontract.contract.registry import Registry, read_registry
-from pytest_llmcontract.languages import jsontext, pointer, schemas
-from pytest_llmcontract.languages.pointer import Steps
+from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.config import AlignRule, ContractConfig, read_config
-from pytest_llmcontract.loading.documents import Node, read_document
-from pytest_llmcontract.support.text import unknown
+from pytest_llmcontract.loading.documents import Node
+from pytest_llmcontract.loading.extends import extended_contract
+from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Json, Message, Place, UserError, Whitespace
 
@@ -34,7 +37,7 @@ class Contract:
     abstain: Abstain | None
     align: Node
     whitespace: Whitespace
-    comparison: Comparison
+    compare: CompareSettings
     execute: Code | None
     score: Code | None
     timeout: float
@@ -58,11 +61,35 @@ class Contract:
 
     def messages(self, values: Mapping[str, Json], place: Place) -> list[Message]:
         schema = self.form(values, place).shown_schema if "schema" in self.prompt.inputs else None
-        return [
-            *self.prompt.system(values, schema, place),
-            *self._examples,
-            *self.prompt.turn(values, schema, place),
-        ]
+        turns = self.prompt.turn(values, schema, place)
+        if self.align.value and any("tool_calls" in turn for turn in turns):
+            turns = self.form(values, place).aligned_history(turns, place)
+        return [*self.prompt.system(values, schema, place), *self._examples, *turns]
+
+    def comparison(self, form: OutputForm, *, loose: bool = True) -> Comparison:
+        return self.compare.comparison(None if self.execute else form.output, loose=loose)
+
+    @cached_property
+    def prompt_digest(self) -> str:
+        """Ask for it once the cases are read. The tools that a model is shown are part of its prompt."""
+        tools = sorted(digest(form.tools.definitions) for form in self.forms if form.tools)
+        return digest([self.prompt.digest(), tools]) if tools else self.prompt.digest()
+
+    @property
+    def has_tools(self) -> bool:
+        return any(form.output.has_calls for form in self.forms)
+
+    @property
+    def can_abstain(self) -> bool:
+        return bool(self.abstain) or any(form.abstain for form in self.forms)
+
+    @property
+    def grading_code(self) -> dict[str, Code]:
+        """The functions that grade, by the name that a lock gives each."""
+        named = {"execute": self.execute, "scorer": self.score}
+        for at, rule in self.compare.rules.items():
+            named[f'scorer of "{pointer.spell(at)}"'] = self.compare.scorers.get(rule.score or "")
+        return {name: code for name, code in named.items() if code}
 
     def example_question(self, example: Example) -> str:
         schema = self.form(example.input, example.place).shown_schema
@@ -88,15 +115,26 @@ class Contract:
 
     def _example(self, example: Example) -> list[Message]:
         form = self.form(example.input, example.place)
-        if form.abstains(example.output) and not self.offer_abstain:
+        words = example.output if form.tools and isinstance(example.output, str) else None
+        output = example.output if words is None else []
+        if form.abstains(output) and not self.offer_abstain:
             return []
         try:
-            if problem := form.problem(example.output):
+            if problem := form.problem(output):
                 raise NoCounterpart(problem)
-            answer = form.write(example.output)
+            answer = form.write(output)
         except NoCounterpart as error:
             raise example.place.error(f"the example's output breaks the contract: {error}") from None
-        return [{"role": "user", "content": self.example_question(example)}, {"role": "assistant", "content": answer}]
+        question = Message(role="user", content=self.example_question(example))
+        if not form.tools:
+            return [question, Message(role="assistant", content=answer)]
+        if output:
+            # Servers and templates want a result for each call, and then the assistant's turn.
+            calls = call_turns(answer, "ok", f"example {self.prompt.examples.index(example)}")
+            return [question, *calls, Message(role="assistant", content="Done.")]
+        if not words:
+            raise example.place.error("for an example with no call, give the reply's words as its output")
+        return [question, Message(role="assistant", content=words)]
 
     def _output_for(self, code: Code, values: Mapping[str, Json], place: Place) -> Output:
         asked = "input " + json.dumps(values)
@@ -104,7 +142,10 @@ class Contract:
             try:
                 answer = jsontext.from_python(code.call(json.loads(json.dumps(values)), timeout=self.timeout))
                 if (key := json.dumps(answer)) not in self._outputs:
-                    output = read_output(Node(answer, self.node["output"].place), self.timeout)
+                    written = self.node["output"]
+                    settings = {name: written.value[name] for name in TOOL_SETTINGS if name in written.value}
+                    own = settings | answer if isinstance(answer, dict) else answer
+                    output = read_output(Node(own, written["per_case"].place), self.timeout)
                     if isinstance(output, Code):
                         raise ValueError("it returned another per_case")
                     self._outputs[key] = output
@@ -118,8 +159,16 @@ class Contract:
         if isinstance(rules, dict):
             if not output.can_align:
                 raise self.align.error("align needs a schema or choices")
-            rules = {pointer_at(self.align, key): read_config(AlignRule, self.align[key]) for key in rules}
-        form = OutputForm(output, self.registries, self.abstain, self.offer_abstain, rules, self.whitespace)
+            rules = {field_at(self.align, key, {}): read_config(AlignRule, self.align[key]) for key in rules}
+            for at, rule in rules.items():
+                if output.has_calls and len(at) < 3 and (rule.key or (rule.order and at[1:] != ("arguments",))):
+                    raise self.align[pointer.spell(at)].error(
+                        "a call keeps its keys. Align /*/name by values, or an argument."
+                    )
+        if self.abstain and output.has_calls:
+            raise self.node["abstain"].error(output.abstain_problem(self.abstain) or "")
+        abstain = self.abstain or output.abstention
+        form = OutputForm(output, self.registries, abstain, self.offer_abstain, rules, self.whitespace)
         try:
             _ = form.alignment
         except compiler.Refusal as refusal:
@@ -128,56 +177,33 @@ class Contract:
         return form
 
 
-def pointer_at(node: Node, text: str) -> Steps:
-    try:
-        return pointer.parse(text)
-    except ValueError as error:
-        raise node[text].error(str(error)) from None
-
-
-def check_field(schema: Json, steps: Steps, node: Node) -> None:
-    """Refuses a pointer to a field that the schema does not have: a rule for it would do nothing."""
-    nodes = schemas.at(schema, ())
-    for step in steps:
-        inner, known = schemas.children(schema, nodes, step), schemas.keys(nodes)
-        described = known or any("items" in each for each in nodes) or schemas.types(nodes) - {"object", "array"}
-        if described and not inner and not any("patternProperties" in each for each in nodes):
-            known += ["*"] if "array" in schemas.types(nodes) else []
-            raise node.error(f'"{pointer.spell(steps)}": ' + unknown("field", step, known))
-        nodes = inner
-
-
 def read_contract(node: Node) -> Contract:
     """`node` holds the contract, or the name of its file."""
-    if isinstance(node.value, str):
-        node = read_document(node.file(node.value))
+    node = extended_contract(node)
     config = read_config(ContractConfig, node)
     output = read_output(node["output"], config.timeout)
-
-    def field_at(parent: Node, text: str, *, in_output: bool = True) -> Steps:
-        steps = pointer_at(parent, text)
-        if in_output and not isinstance(output, Code):
-            check_field(output.schema, steps, parent[text])
-        return steps
-
     registries, schema = [], {} if isinstance(output, Code) else output.schema
     for text, registry in config.registries.items():
-        entry = node["registries"][text]
-        ground = tuple(field_at(entry["ground"], each) for each in registry.ground)
-        registries.append(read_registry(field_at(node["registries"], text), ground, registry, entry, schema))
-    abstain = Abstain(field_at(node["abstain"], config.abstain.at), config.abstain.value) if config.abstain else None
+        at, entry = field_at(node["registries"], text, schema), node["registries"][text]
+        ground = tuple(field_at(entry["ground"], each, schema) for each in registry.ground)
+        registries.append(read_registry(at, ground, registry, entry, schema))
+    abstain = Abstain(field_at(node["abstain"], given.at, schema), given.value) if (given := config.abstain) else None
     if abstain and not isinstance(output, Code) and (problem := output.abstain_problem(abstain)):
         raise node["abstain"].error(problem)
-    rules = {field_at(node["compare"], text, in_output=not config.execute): r for text, r in config.compare.items()}
+    for text, rule in config.compare.items():
+        if config.score and (rule.score or rule.judge) and not any(registry.ground for registry in registries):
+            raise node["compare"][text].error(
+                "the contract's score takes the comparison's place, so this would do nothing"
+            )
     return Contract(
         node,
-        Prompt(parts_of(node["prompt"]) if config.prompt else None, node["prompt"].place),
+        Prompt(parts_of(node["prompt"]) if config.prompt else None, node["prompt"].place, config.timeout),
         output,
         registries,
         abstain,
         node["align"],
         config.whitespace,
-        Comparison(rules),
+        read_compare(node["compare"], config.compare, {} if config.execute else schema, config.timeout),
         code_at(node["execute"]) if config.execute else None,
         code_at(node["score"]) if config.score else None,
         config.timeout,

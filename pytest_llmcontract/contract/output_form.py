@@ -1,20 +1,23 @@
 """One output contract as one arm sees it: what the model must write, and how that reads for the caller."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.alignment import compiler
-from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
+from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
+from pytest_llmcontract.contract.compare import without_defaults
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output, ToolOffer
 from pytest_llmcontract.contract.registry import Registry
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.loading.config import AlignRule
-from pytest_llmcontract.values import Case, Constraint, Json, Whitespace
+from pytest_llmcontract.values import Case, Constraint, Json, Message, Place, Whitespace
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class OutputForm:
     def constraint(self) -> Constraint:
         return self.output.constraint(self.model_schema, self._offered_abstain, self.whitespace)
 
+    @cached_property
+    def tools(self) -> ToolOffer | None:
+        return self.output.tools(self.shown_schema, self._offered_abstain) if self.output.has_calls else None
+
     @property
     def _offered_abstain(self) -> Abstain | None:
         return self.abstain if self.offer_abstain else None
@@ -78,19 +85,16 @@ class OutputForm:
         return schema
 
     def abstains(self, value: Json) -> bool:
-        return self.abstain is not None and self.abstain.in_value(value)
+        """It is a valid value. The field may also abstain by its default."""
+        return self.abstain is not None and any(map(self.abstain.in_value, (value, self.output.as_read(value))))
 
     def should_abstain(self, case: Case) -> bool | None:
         """None where the case takes either, or is not graded."""
         if self.abstain is None or not case.graded:
             return None
-        expected = compare.expected_at(case.expect, self.abstain.at)
+        expected = operators.expected_at(case.expect, self.abstain.at)
         named = {jsontext.same(each, self.abstain.value) for each in expected}
         return None if len(named) == 2 else True in named
-
-    def read(self, text: str) -> Json:
-        """The model's text as the caller's value. Raises NoCounterpart, or another ValueError if it does not parse."""
-        return self.to_caller(self.output.parse(text, self.model_schema))
 
     def to_caller(self, value: Json) -> Json:
         """Raises NoCounterpart."""
@@ -98,20 +102,35 @@ class OutputForm:
 
     def write(self, value: Json) -> str:
         """A caller's value as the model should write it. Raises NoCounterpart."""
-        value = self.output.normalised(value)
+        value = self.output.as_written(value)
         value = self.alignment.transducer.to_model(value) if self.alignment else value
         return self.output.write(value, self.model_schema, self.whitespace)
+
+    def aligned_history(self, turns: list[Message], place: Place) -> list[Message]:
+        """Earlier calls as the model would have written them."""
+        aligned = copy.deepcopy(turns)
+        for function in (call["function"] for turn in aligned for call in turn.get("tool_calls", ()) if self.tools):
+            try:
+                (call,) = jsontext.loads(
+                    self.write([{"name": function["name"], "arguments": jsontext.loads(function["arguments"])}])
+                )
+            except NoCounterpart as error:
+                raise place.error(f"an earlier call of {function['name']} has no aligned form: {error}") from None
+            function.update({"name": call["name"], "arguments": jsontext.dumps(call["arguments"])})
+        return aligned
 
     def problem(self, value: Json) -> str | None:
         """Why the caller would not take this value."""
         return self.output.problem(value, self.abstain) or self.fabrication(value)
 
     def fabrication(self, value: Json) -> str | None:
+        # A class may also find an ID under another of its aliases.
+        read = without_defaults(self.output.as_read(value)) if self.registries else None
         for registry in self.registries:
-            for place, identifier in registry.ids_in(value):
+            for place, identifier in dict([*registry.ids_in(read), *registry.ids_in(value)]).items():
                 if identifier not in registry.rows and not self._is_abstain_value(registry, identifier):
                     return pointer.located(place, f"{jsontext.show(identifier)} is not in {registry.name}")
-        return None
+        return self.output.fabrication(value)
 
     def _is_abstain_value(self, registry: Registry, identifier: str) -> bool:
         abstain = self.abstain

@@ -86,6 +86,8 @@ class Template:
             # Jinja would walk a ChainMap of these for every case.
             self._template.globals = dict(self._template.globals)
         except jinja2.TemplateSyntaxError as error:
+            if node.place.line == 1 and node.place.file.suffix not in (".yaml", ".yml", ".json"):
+                raise Place(node.place.file, error.lineno).error(f"not a valid template: {error.message}") from None
             raise node.error(f"line {error.lineno} of the template: {error.message}") from None
 
     def render(self, values: Mapping[str, Json], schema: Json, place: Place) -> str:

@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
+from pytest_llmcontract.contract.operators import expected_at
 from pytest_llmcontract.gates import bounds, estimates, power
 from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.gates.gate_result import metric_of
+from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural
-from pytest_llmcontract.values import Case, Result
+from pytest_llmcontract.values import Case, ItemCounts, Result
 
 _VAST = Fraction(10**30)
 
@@ -75,6 +77,12 @@ def why_it_cannot_pass(suite: Suite, gate: GateConfig, cases: Sequence[Case]) ->
 def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list[Estimate]:
     """The outcomes that have the best chance: either end of the scale, and the middle of a band."""
     contract = suite.arms[gate.arm or ""].contract
+    at, metric = gate.at or "", metric_of(gate)
+
+    def every_item(case: Case) -> dict[str, ItemCounts]:
+        expected = expected_at(case.expect, pointer.parse(at)) if case.graded and metric.parts else []
+        return {at: ItemCounts(*[len(expected[0])] * 3)} if expected and isinstance(expected[0], list) else {}
+
     perfect = [
         Result(
             *(case.id, "", 0, "", "correct"),
@@ -83,6 +91,7 @@ def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list
             expect=case.expect,
             should_abstain=contract.form(case.input, case.place).should_abstain(case),
             cluster=suite.clusters.get(case.id),
+            items=every_item(case),
         )
         for case in cases
     ]
@@ -92,7 +101,8 @@ def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list
         should, others = estimates.both_sides(perfect)
         shares = [(target + 1) / 2 for target in targets] if should.by_case and others.by_case else []
         return [estimates.discrimination(share, should, share, others) for share in shares]
-    if not (counted := estimates.tally(perfect, metric_of(gate).scorer)).by_case:
+    counted = estimates.ratio_tally(perfect, metric) if metric.parts else estimates.tally(perfect, metric.scorer)
+    if not counted.by_case:
         return []
     if gate.versus:
         return [estimates.paired(max(target, Fraction(0)), max(-target, Fraction(0)), counted) for target in targets]

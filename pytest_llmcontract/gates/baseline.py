@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.gates.baseline_file import FORMAT, BaselineFile, Header, Row, read_file, write_file
 from pytest_llmcontract.gates.estimates import case_scores
 from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.generation.conditions import conditions
 from pytest_llmcontract.grading.grader import Answer, Grader
+from pytest_llmcontract.grading.judge import AskJudge
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import input_digest
 from pytest_llmcontract.suite.suite import Suite
-from pytest_llmcontract.values import Generation, Json, Outcome, Place, Result, UserError
+from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.values import Case, Generation, Json, Outcome, Place, Result, UserError
 
 Sample = tuple[str, int]
 """A case's ID, and a sample's number."""
@@ -57,7 +61,7 @@ def recorded_arms(suite: Suite) -> list[Arm]:
     return [arm for arm in suite.arms.values() if arm is suite.tested or arm.name in compared]
 
 
-def read_baseline(suite: Suite, arm: Arm, grader: Grader) -> Baseline:
+def read_baseline(suite: Suite, arm: Arm, grader: Grader, ask_judge: AskJudge | None) -> Baseline:
     path = baseline_path(suite)
     if not path.exists():
         return Baseline()
@@ -69,28 +73,49 @@ def read_baseline(suite: Suite, arm: Arm, grader: Grader) -> Baseline:
     rows = [row for row in own if row.case in suite.by_id and row.input == input_digest(suite.by_id[row.case].input)]
     contract = dataclasses.replace(arm.contract, align=Node(header.align.get(name), Place(path, 1)))
     answers = [
-        Answer(contract, suite.by_id[row.case], baseline_arm(arm.name), row.sample, _generation(row), row.attempts)
-        for row in rows
+        Answer(contract, case, baseline_arm(arm.name), row.sample, _generation(row, contract, case), row.attempts)
+        for row, case in ((row, suite.by_id[row.case]) for row in rows)
     ]
     # A plugin's metric may read the model's own text, which a rewritten arm has lost.
     grader = dataclasses.replace(grader, metrics={}) if name in header.rewritten else grader
     try:
-        results = list(map(_with_refusal, grader.grade(answers), rows))
+        results = list(map(_with_refusal, grader.grade(answers, ask_judge), rows))
     except UserError as error:
         raise UserError(f"the baseline's alignment does not fit today's contract: {error}") from None
     invalid = [(row, result) for row, result in zip(rows, results, strict=True) if not result.valid]
     return Baseline(
         True,
         results,
-        header.arms.get(name, {}),
+        _conditions(header.arms.get(name, {}), rows, suite, arm),
         frozenset((row.case, row.sample) for row, result in invalid if row.valid and result.outcome != "error"),
         frozenset((row.case, row.sample) for row, r in invalid if row.valid is None and r.outcome == "invalid"),
         list(dict.fromkeys(row.case for row in own if row.case not in suite.by_id)),
     )
 
 
-def _generation(row: Row) -> Generation:
-    return Generation(row.text, row.truncated, tokens=row.tokens, thinking=row.thinking)
+def _conditions(stored: Mapping[str, Json], rows: Sequence[Row], suite: Suite, arm: Arm) -> Mapping[str, Json]:
+    """The prompt has changed if, and only if, a case that both runs have is now asked in other words."""
+    if not (stored and rows and all(row.prompt for row in rows)):
+        return stored
+    today = conditions(arm, {})["prompt"]
+    if all(row.prompt == _prompt_digest(arm, suite.by_id[row.case]) for row in rows):
+        return {**stored, "prompt": today}
+    return {**stored, "prompt": digest([row.prompt for row in rows])[:16]} if stored.get("prompt") == today else stored
+
+
+def _prompt_digest(arm: Arm, case: Case) -> str:
+    tools = arm.contract.form(case.input, case.place).tools
+    return digest([arm.messages(case), tools and tools.definitions])[:12]
+
+
+def _generation(row: Row, contract: Contract, case: Case) -> Generation:
+    unreadable = row.unreadable
+    if row.calls is None and not unreadable and contract.form(case.input, case.place).output.has_calls:
+        # Read as words, every one of them would be a valid reply with no call.
+        unreadable = "it was recorded under a contract with no tools"
+    return Generation(
+        row.text, row.truncated, tokens=row.tokens, thinking=row.thinking, calls=row.calls, unreadable=unreadable
+    )
 
 
 def _with_refusal(result: Result, row: Row) -> Result:
@@ -100,7 +125,7 @@ def _with_refusal(result: Result, row: Row) -> Result:
 
 
 def write_baseline(
-    suite: Suite, results: Sequence[Result], conditions: Mapping[str, dict[str, Json]], reason: str | None
+    suite: Suite, results: Sequence[Result], by_arm: Mapping[str, dict[str, Json]], reason: str | None
 ) -> None:
     arms = {arm.name: arm for arm in recorded_arms(suite)}
     kept = sorted(
@@ -110,24 +135,29 @@ def write_baseline(
         format=FORMAT,
         outputs=len(kept),
         reason=reason,
-        arms={name: conditions[name] for name in arms},
+        arms={name: by_arm[name] for name in arms},
         align={name: arm.contract.align.value for name, arm in arms.items() if arm.contract.align.value},
     )
     write_file(baseline_path(suite), BaselineFile(header, [_row(suite, result) for result in kept]))
 
 
 def _row(suite: Suite, result: Result) -> Row:
+    case, arm = suite.by_id[result.case], suite.arms[result.arm]
+    has_calls = arm.contract.form(case.input, case.place).output.has_calls
     return Row.model_construct(
         case=result.case,
         arm=result.arm,
         sample=result.sample,
-        input=input_digest(suite.by_id[result.case].input),
+        input=input_digest(case.input),
         text=result.text,
         valid=result.valid,
         truncated=result.outcome == "truncated",
         tokens=result.tokens,
         attempts=result.attempts,
         thinking=result.thinking,
+        prompt=_prompt_digest(arm, case),
+        calls=result.calls,
+        unreadable=result.reason if has_calls and result.outcome == "unparseable" else None,
     )
 
 

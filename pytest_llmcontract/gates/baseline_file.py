@@ -45,6 +45,11 @@ class Row(_Stored):
     tokens: int | None = None
     attempts: int = 1
     thinking: str | None = None
+    prompt: str | None = None
+    """A hash of the messages and tools that the model was given."""
+    calls: str | None = None
+    unreadable: str | None = None
+    """As in a Generation."""
     refused: str | None = None
     """Why a text of a rewritten arm had no counterpart in the caller's form."""
 

@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import cached_property, partial
 from operator import attrgetter, mul
 
-from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract import operators
 from pytest_llmcontract.gates import intervals
 from pytest_llmcontract.gates.metrics import Exact, Metric, Scorer, abstained_rightly, answered
 from pytest_llmcontract.languages import jsontext, pointer
@@ -34,7 +34,7 @@ class Estimate:
     clusters: int | None = None
     """Given where there are fewer clusters than cases."""
     outputs: int | None = None
-    """Given where cases count with different numbers of samples."""
+    """Given where cases count with different numbers of samples. For a ratio, the items or fields counted."""
 
     def interval(self, level: float = intervals.DEFAULT_LEVEL) -> intervals.Interval | None:
         return self.interval_at(level, 1) if self.interval_at else None
@@ -78,6 +78,57 @@ def tally(results: Sequence[Result], scorer: Scorer) -> Tally:
     clustered = any(map(attrgetter("cluster"), counted))
     by_cluster = Counter([result.cluster or result.case for result in counted]) if clustered else by_case
     return Tally(sum(filter(None, scores)), by_case, by_cluster)
+
+
+def part_sums(results: Iterable[Result], metric: Metric, group: Callable[[Result], str]) -> dict[str, tuple[int, int]]:
+    """For each case or cluster that has any, a ratio's right parts and all its parts."""
+    assert metric.parts
+    sums: dict[str, tuple[int, int]] = {}
+    for result in results:
+        if (parts := metric.parts(result)) and parts[1]:
+            right, total = sums.get(name := group(result), (0, 0))
+            sums[name] = right + parts[0], total + parts[1]
+    return sums
+
+
+def case_of(result: Result) -> str:
+    return result.case
+
+
+def cluster_of(result: Result) -> str:
+    return result.cluster or result.case
+
+
+def ratio_tally(results: Sequence[Result], metric: Metric) -> Tally:
+    """A case's items may all stand or fall together, so it counts as a cluster of that size."""
+    cases, clusters = (part_sums(results, metric, group) for group in (case_of, cluster_of))
+    sizes = [{name: total for name, (_, total) in sums.items()} for sums in (cases, clusters)]
+    return Tally(sum(right for right, _ in cases.values()), *sizes)
+
+
+def ratio_changes(
+    own: Mapping[str, tuple[int, int]], other: Mapping[str, tuple[int, int]]
+) -> tuple[Fraction, Fraction, dict[str, int]]:
+    """The difference of two ratios as what clusters gained and lost, with each cluster's size.
+
+    Each cluster's share is its influence on the difference (the delta method). Where both sides count the same parts,
+    that is just its change in right ones.
+    """
+    (right, total), (other_right, other_total) = (map(sum, zip(*side.values(), strict=True)) for side in (own, other))
+    # Whole numbers over one denominator, so that the two shares differ by exactly the difference.
+    scale, difference = (total * other_total) ** 2 * (total + other_total), right * other_total - other_right * total
+    gained = lost = 0
+    sizes = {}
+    for name in {**own, **other}:
+        (hits, size), (other_hits, other_size) = own.get(name, (0, 0)), other.get(name, (0, 0))
+        influence = (hits * total - right * size) * other_total**2 - (
+            other_hits * other_total - other_right * other_size
+        ) * total**2
+        sizes[name] = size + other_size
+        share = influence * (total + other_total) + difference * total * other_total * sizes[name]
+        gained, lost = gained + max(share, 0), lost + max(-share, 0)
+    spare = max(0, gained + lost - scale)
+    return Fraction(2 * gained - spare, 2 * scale), Fraction(2 * lost - spare, 2 * scale), sizes
 
 
 def case_scores(results: Iterable[Result], scorer: Scorer) -> dict[str, Exact]:
@@ -138,6 +189,11 @@ def estimate(metric: Metric, results: Sequence[Result], at: str | None = None) -
         return None
     if metric.kind == "f1":
         return _macro_f1(metric, results, pointer.parse(at or ""))
+    if metric.kind == "ratio":
+        counted = ratio_tally(results, metric)
+        if not counted.by_case:
+            return None
+        return dataclasses.replace(rate(counted.mean, counted), outputs=sum(counted.by_case.values()))
     if metric.kind == "discrimination":
         should, others = both_sides(results)
         return discrimination(should.mean, should, others.mean, others) if should.by_case and others.by_case else None
@@ -159,7 +215,7 @@ def _mean(value: Fraction, counted: Tally) -> Estimate:
 def classes(result: Result, steps: pointer.Steps, *, right: bool) -> tuple[str, str | None]:
     """The expected class and the predicted one. An output that is not valid predicts none."""
     options = [
-        "(absent)" if compare.is_absent(o) else jsontext.dumps(o) for o in compare.expected_at(result.expect, steps)
+        "(absent)" if operators.is_absent(o) else jsontext.dumps(o) for o in operators.expected_at(result.expect, steps)
     ]
     found = next((jsontext.dumps(value) for _, value in pointer.find(result.answer, steps)), "(absent)")
     if right:

@@ -8,7 +8,7 @@ from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.values import Case, Result
 
-_ON_EVERY_OUTPUT = ("accuracy", "macro_f1", "regressions")
+_ON_EVERY_OUTPUT = ("accuracy", "macro_f1", "regressions", "field_accuracy", "precision", "recall", "f1")
 # These leave an invalid output out, or forgive it, so that takes a validity gate beside them.
 _ON_VALID_OUTPUTS = ("correct_given_valid", "answered_accuracy", "recoverable_accuracy")
 

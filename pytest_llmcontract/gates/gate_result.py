@@ -136,18 +136,12 @@ def _compare(gate: GateConfig, metric: Metric, results: list[Result], others: li
     own, other = (estimates.estimate(metric, side, gate.at) for side in (results, others))
     if own is None or other is None:
         return _against_bounds(gate, None, "" if own is None else f" in {gate.versus}")
-    if metric.kind not in ("rate", "regressions") or not metric.fixed_denominator:
+    if not metric.can_pair:
         verdict = _against_bounds(gate, Estimate(own.value - other.value, own.n))
         return dataclasses.replace(verdict, own=float(own.value), other=float(other.value))
-    mine, theirs = (estimates.case_scores(side, metric.scorer) for side in (results, others))
-    changes = {case: score - theirs[case] for case, score in mine.items()}
+    changes, gain, loss, counted = (_ratio_changes if metric.parts else _rate_changes)(metric, results, others)
     gained = [case for case, change in changes.items() if change > 0]
     lost = [case for case, change in changes.items() if change < 0]
-    by_cluster: dict[str, Exact] = {}
-    for case, cluster in {result.case: result.cluster or result.case for result in results}.items():
-        by_cluster[cluster] = by_cluster.get(cluster, 0) + changes.get(case, 0)
-    gain, loss = (Fraction(sum(max(sign * net, 0) for net in by_cluster.values())) / own.n for sign in (1, -1))
-    counted = estimates.tally(results, metric.scorer)
     is_count = metric.kind == "regressions"
     # p and the interval weigh the same gains and losses as the value does, so they cannot point the other way.
     evidence = float(gain * Fraction(counted.effective_n)), float(loss * Fraction(counted.effective_n))
@@ -168,7 +162,36 @@ def _compare(gate: GateConfig, metric: Metric, results: list[Result], others: li
     )
 
 
+_Changes = tuple[dict[str, Exact], Fraction, Fraction, estimates.Tally]
+"""Each case's change, the shares that were gained and lost, and what was counted."""
+
+
+def _rate_changes(metric: Metric, results: list[Result], others: list[Result]) -> _Changes:
+    mine, theirs = (estimates.case_scores(side, metric.scorer) for side in (results, others))
+    changes = {case: score - theirs[case] for case, score in mine.items()}
+    by_cluster: dict[str, Exact] = {}
+    for case, cluster in {result.case: estimates.cluster_of(result) for result in results}.items():
+        by_cluster[cluster] = by_cluster.get(cluster, 0) + changes.get(case, 0)
+    gain, loss = (Fraction(sum(max(sign * net, 0) for net in by_cluster.values())) / len(mine) for sign in (1, -1))
+    return changes, gain, loss, estimates.tally(results, metric.scorer)
+
+
+def _ratio_changes(metric: Metric, results: list[Result], others: list[Result]) -> _Changes:
+    mine, theirs = (estimates.part_sums(side, metric, estimates.case_of) for side in (results, others))
+    # A case with nothing to count has nothing wrong.
+    changes: dict[str, Exact] = {
+        case: Fraction(*mine.get(case, (1, 1))) - Fraction(*theirs.get(case, (1, 1))) for case in {**mine, **theirs}
+    }
+    gain, loss, sizes = estimates.ratio_changes(
+        *(estimates.part_sums(side, metric, estimates.cluster_of) for side in (results, others))
+    )
+    return changes, gain, loss, estimates.Tally(0, dict.fromkeys(changes, 1), sizes)
+
+
 _EMPTY = {
+    "precision": "no output has an item there",
+    "recall": "no case expects an item there",
+    "f1": "no case expects an item there, and no output has one",
     "correct_given_valid": "no valid graded output",
     "answered_accuracy": "no valid graded output that did not abstain",
     "grounded_rate": "no output with a real ID",
@@ -181,7 +204,7 @@ _EMPTY = {
 
 def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = "") -> GateResult:
     if estimate is None:
-        cause = f"no case grades {gate.at}" if gate.at else _EMPTY.get(gate.metric, "no graded case")
+        cause = _EMPTY.get(gate.metric, f"no case grades {gate.at}" if gate.at else "no graded case")
         return GateResult("inconclusive", reason=f"nothing to count{where}: {cause}")
     low, high = estimate.interval(gate.confidence or intervals.DEFAULT_LEVEL) or (None, None)
     figures = GateResult(

@@ -5,27 +5,80 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.languages import pointer
-from pytest_llmcontract.values import Result
+from pytest_llmcontract.values import ItemCounts, Result
 
 Exact = int | Fraction
 Scorer = Callable[[Result], Exact | None]
 """An output's score, or None if the metric does not count that output."""
+Parts = Callable[[Result], tuple[int, int] | None]
+"""How many of an output's items or fields are right, and how many there are."""
 
 
 @dataclass(frozen=True)
 class Metric:
     scorer: Scorer
-    kind: Literal["rate", "mean", "discrimination", "f1", "regressions"] = "rate"
+    kind: Literal["rate", "ratio", "mean", "discrimination", "f1", "regressions"] = "rate"
     fixed_denominator: bool = True
     """Whether the cases alone decide what is counted, so that two arms pair up."""
-    needs: Literal["abstain", "registries", "ground", "score"] | None = None
+    needs: Literal["abstain", "registries", "ground", "score", "fields"] | None = None
+    parts: Parts | None = None
+    """For a ratio. Its `scorer` only says whether all of an output's parts were right."""
+
+    @property
+    def can_pair(self) -> bool:
+        """Whether a difference between two arms has an interval."""
+        return self.kind == "ratio" or (self.kind in ("rate", "regressions") and self.fixed_denominator)
 
     def can_count(self, contract: Contract) -> bool:
-        has = {"abstain": contract.abstain, "registries": contract.registries, "score": contract.score, None: True}
-        return any(each.ground for each in contract.registries) if self.needs == "ground" else bool(has[self.needs])
+        return self.needs is None or bool(_HAS[self.needs](contract))
+
+
+_HAS: dict[str, Callable[[Contract], object]] = {
+    "abstain": lambda contract: contract.can_abstain,
+    "registries": lambda contract: contract.registries or contract.has_tools,
+    "ground": lambda contract: any(each.ground for each in contract.registries),
+    "score": lambda contract: contract.score,
+    "fields": lambda contract: not contract.score,
+}
+
+
+def _ratio(parts: Parts) -> Metric:
+    def is_whole(result: Result) -> bool | None:
+        found = parts(result)
+        return found[0] == found[1] if found and found[1] else None
+
+    return Metric(is_whole, "ratio", needs="fields", parts=parts)
+
+
+_OF_ITEMS: dict[str, Callable[[ItemCounts], tuple[int, int]]] = {
+    "precision": lambda items: (items.matched, items.found),
+    "recall": lambda items: (items.matched, items.expected),
+    "f1": lambda items: (2 * items.matched, items.expected + items.found),
+}
+
+
+def _of_items(name: str, at: str) -> Metric:
+    count = _OF_ITEMS[name]
+    return _ratio(lambda r: count(r.items[at]) if at in r.items else None)
+
+
+def _of_fields(steps: pointer.Steps) -> Metric:
+    def parts(result: Result) -> tuple[int, int] | None:
+        places = operators.graded_places(result.expect, split_alternatives=False) if result.graded else ()
+        if not (fields := {place for place in places if pointer.overlaps(steps, place)}):
+            return None
+        if not result.mismatches:
+            return len(fields) * result.valid, len(fields)
+        wrong = [place for m in result.mismatches if pointer.overlaps(steps, place := pointer.parse(m.pointer))]
+        right = sum(not any(pointer.overlaps(field, place) for place in wrong) for field in fields)
+        # Such as a key that `exact` forbids, or a refusal. Left out, a wrong output could score 1.
+        unnamed = {place for place in wrong if not any(pointer.overlaps(field, place) for field in fields)}
+        return right, len(fields) + len(unnamed)
+
+    return _ratio(parts)
 
 
 def _accuracy(result: Result) -> bool | None:
@@ -48,6 +101,8 @@ METRICS = {
     "correct_given_valid": Metric(lambda r: _accuracy(r) if r.valid else None, fixed_denominator=False),
     "recoverable_accuracy": Metric(lambda r: r.recoverable if r.graded else None),
     "macro_f1": Metric(_accuracy, "f1"),
+    "field_accuracy": _of_fields(()),
+    **{name: _of_items(name, "") for name in _OF_ITEMS},
     "fabrication_rate": Metric(lambda r: r.fabricated, needs="registries"),
     "grounded_rate": Metric(lambda r: r.grounded, fixed_denominator=False, needs="ground"),
     "abstain_recall": Metric(abstained_rightly, needs="abstain"),
@@ -71,12 +126,16 @@ def metric_named(name: str, at: str | None = None, label: str | None = None) -> 
         return Metric(lambda r: None if (s := r.measures.get(name)) is None else Fraction(repr(s)), "mean")
     if name == "label_rate":
         return Metric(lambda r: r.label == label, needs="score")
-    return METRICS[name] if at is None else Metric(_field_accuracy(pointer.parse(at)), METRICS[name].kind)
+    if name in _OF_ITEMS:
+        return _of_items(name, at or "")
+    if name == "field_accuracy":
+        return _of_fields(pointer.parse(at or ""))
+    return METRICS[name] if at is None else Metric(_accuracy_at(pointer.parse(at)), METRICS[name].kind)
 
 
-def _field_accuracy(steps: pointer.Steps) -> Scorer:
+def _accuracy_at(steps: pointer.Steps) -> Scorer:
     def score(result: Result) -> bool | None:
-        if not result.graded or not compare.expected_at(result.expect, steps):
+        if not result.graded or not operators.expected_at(result.expect, steps):
             return None
         return result.valid and not any(pointer.overlaps(steps, pointer.parse(m.pointer)) for m in result.mismatches)
 

@@ -2,23 +2,26 @@
 
 from collections.abc import Collection, Iterator
 
+from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.fields import check_field
 from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.gates.attainable import why_it_cannot_fail, why_it_cannot_pass
 from pytest_llmcontract.gates.gate_result import counted_cases, metric_of
 from pytest_llmcontract.gates.metrics import METRICS
-from pytest_llmcontract.languages import pointer
+from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tables import fold
 from pytest_llmcontract.loading.tags import tag_values
-from pytest_llmcontract.suite.suite import Suite
+from pytest_llmcontract.suite.suite import ITEM_METRICS, Suite
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case
 
 _NEEDS = {
     "abstain": "abstain",
-    "registries": "registries",
+    "registries": "registries or tools",
     "ground": "a registry with ground",
     "score": "score",
+    "fields": "a comparison of fields, and not one score for the whole output,",
 }
 
 
@@ -48,6 +51,8 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
             yield f"{gate.metric} has nothing to count: it needs {_NEEDS[str(metric.needs)]} in the contract"
         if contract.score and (gate.at or metric.kind == "f1"):
             yield "a scorer grades whole outputs, so there are no fields to count"
+        if gate.metric in ITEM_METRICS:
+            yield from _array_faults(contract, gate)
     if gate.metric == "correct_given_valid" and bounds.bounds(gate) and not _has_floor(suite, gate):
         yield (
             "a bound on correct_given_valid needs one on validity or accuracy beside it: "
@@ -67,6 +72,22 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
             yield f"no result could pass it{where}: {cause}"
     if cause := why_it_cannot_fail(suite, gate, max(slices.values(), key=len)):
         yield cause
+
+
+def _array_faults(contract: Contract, gate: GateConfig) -> Iterator[str]:
+    steps = pointer.parse(gate.at or "")
+    if "*" in steps:
+        yield f"{gate.metric} counts the items of one array, so at cannot have a *"
+    if contract.execute:
+        return
+    if contract.fixed_output:
+        try:
+            check_field(contract.fixed_output.schema, steps)
+        except ValueError as error:
+            yield str(error)
+    kinds = [schemas.types(schemas.at(form.output.schema, steps)) for form in contract.forms]
+    if all(each and "array" not in each for each in kinds):
+        yield f"{gate.metric} needs at: the pointer of an array, and {gate.at or 'the whole output'} is not one"
 
 
 def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
@@ -93,8 +114,8 @@ def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
 
 def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.at is not None:
-        if gate.metric not in ("accuracy", "macro_f1"):
-            yield "only accuracy and macro_f1 take at"
+        if gate.metric not in ("accuracy", "macro_f1", "field_accuracy", *ITEM_METRICS):
+            yield "only accuracy, macro_f1, field_accuracy, precision, recall and f1 take at"
         try:
             if "*" in pointer.parse(gate.at) and gate.metric == "macro_f1":
                 yield "macro_f1 needs one field, so at cannot have a *"
@@ -105,8 +126,8 @@ def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.metric == "regressions" and not gate.versus:
         yield "regressions needs versus: an arm, or baseline"
     metric = metric_of(gate)
-    paired_rate = metric.kind == "rate" and metric.fixed_denominator
-    if gate.confidence and not (paired_rate if gate.versus else metric.kind in ("rate", "discrimination")):
+    is_paired = metric.can_pair and metric.kind != "regressions"
+    if gate.confidence and not (is_paired if gate.versus else metric.kind in ("rate", "ratio", "discrimination")):
         what = gate.metric + (" with versus" if gate.versus else "")
         yield f"{what} has no interval that is known to cover, so it takes no confidence"
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-ItemKind = Literal["expectations", "round_trip", "registration", "case", "gate", "user_test", "baseline_update"]
+ItemKind = Literal[
+    "expectations", "round_trip", "judge", "registration", "case", "gate", "user_test", "baseline_update"
+]
 Status = Literal[
     "passed",
     "excused",  # A miss that a gate counts, a control arm's miss, or a known failure.

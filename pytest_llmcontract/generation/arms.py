@@ -1,9 +1,11 @@
 """What each mode of arm asks of its model, and whether it asks again."""
 
 import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from pytest_llmcontract.contract.messages import call_turns
 from pytest_llmcontract.loading.config import Mode
 from pytest_llmcontract.suite.arm import Arm, baseline_arm
 from pytest_llmcontract.support.files import digest
@@ -31,14 +33,15 @@ class Attempt:
 
     def request(self, *, trace: bool) -> Request:
         arm, case, constrained = self.arm, self.case, STRATEGIES[self.arm.mode].constrained
-        return Request(
+        form = arm.contract.form(case.input, case.place)
+        request = Request(
             self.messages,
             case.input,
             case.id,
             arm.name.removesuffix(baseline_arm("")),
             self.sample,
             self.number,
-            arm.contract.form(case.input, case.place).constraint if constrained else None,
+            form.constraint if constrained else None,
             arm.engine,
             arm.decoding.max_tokens,
             self.temperature,
@@ -46,6 +49,11 @@ class Attempt:
             seed=int(digest([arm.decoding.seed, case.id, self.sample, self.number])[:8], 16) >> 1,
             trace=trace,
         )
+        if tools := form.tools:
+            return dataclasses.replace(
+                request, tools=tools.definitions, tool_choice=tools.choice, parallel=tools.parallel
+            )
+        return request
 
 
 class Strategy(Protocol):
@@ -74,9 +82,15 @@ class Retry:
     constrained = False
 
     def again(self, attempt: Attempt, invalid: Result) -> Attempt:
-        answer = Message(role="assistant", content=invalid.text)
-        complaint = Message(role="user", content=RETRY_MESSAGE.format(reason=invalid.reason))
-        return dataclasses.replace(attempt, messages=[*attempt.messages, answer, complaint])
+        complaint = RETRY_MESSAGE.format(reason=invalid.reason)
+        turns = [Message(role="assistant", content=invalid.text), Message(role="user", content=complaint)]
+        if invalid.calls not in (None, "[]"):
+            # An application answers a bad call with an error as its result. Arguments that are no object have no turn.
+            with suppress(ValueError):
+                turns = call_turns(
+                    invalid.calls or "", f"That call is not valid: {invalid.reason}", f"retry {attempt.number}"
+                )
+        return dataclasses.replace(attempt, messages=[*attempt.messages, *turns])
 
 
 STRATEGIES: dict[Mode, Strategy] = {

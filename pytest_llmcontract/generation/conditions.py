@@ -17,7 +17,7 @@ def conditions(arm: Arm, decoder: Mapping[str, Json]) -> dict[str, Json]:
         "model": arm.model and arm.model.name,
         **decoder,
         "engine": arm.engine,
-        "prompt": digest({key: contract.prompt.parts[key].value for key in sorted(contract.prompt.parts)})[:16],
+        "prompt": contract.prompt_digest[:16],
         "align": digest([contract.align.value or None, contract.whitespace, contract.offer_abstain])[:16],
         "decoding": arm.decoding.model_dump() | {"attempts": arm.attempts},
     }

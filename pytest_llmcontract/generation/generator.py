@@ -62,25 +62,29 @@ class Generator:
             if model is None:
                 made = [gold_generation(attempt.arm.contract, attempt.case) for attempt in own]
             else:
-                made = self._of_model(model, own, decoders, log, title)
+                requests = [attempt.request(trace=self.trace) for attempt in own]
+                made = self.answer(model, requests, decoders, log, title, [attempt.arm.name for attempt in own])
             found.update(zip(indices, made, strict=True))
-        for index, generation in found.items():
-            if generation.served_model:
-                log.served_models.setdefault(attempts[index].arm.name, set()).add(generation.served_model)
-        log.notes.update(self.cache.notes, (each.note for each in found.values() if each.note))
         return [found[index] for index in range(len(attempts))]
 
-    def _of_model(
-        self, model: Model, attempts: list[Attempt], decoders: GetDecoder, log: GenerationLog, title: str
+    def answer(
+        self,
+        model: Model,
+        requests: list[Request],
+        decoders: GetDecoder,
+        log: GenerationLog,
+        title: str,
+        arms: Sequence[str] = (),
     ) -> list[Generation]:
-        requests = [attempt.request(trace=self.trace) for attempt in attempts]
+        """`arms` names each request's arm for the log, where the model is told another name."""
+        arms = arms or [request.arm for request in requests]
         done: dict[int, Generation] = {}
         fault = _NO_ANSWER
         try:
             with _guard(decoders, model):
                 decoder = decoders(model)
             with _guard(decoder, model):
-                for arm in {attempt.arm.name for attempt in attempts}:
+                for arm in set(arms):
                     log.decoders[arm] = decoder.describe()
                     log.served_models.setdefault(arm, set()).update(filter(None, [getattr(decoder, "identity", None)]))
                 device = getattr(decoder, "device", None)
@@ -88,8 +92,12 @@ class Generator:
                     done.update(self._decode(decoder, requests, log, title))
         except UserError as error:
             fault = str(error)
-            log.failed_models |= {(a.case.id, a.arm.name): model.name for n, a in enumerate(attempts) if n not in done}
-        return [done.get(index) or Generation(error=fault) for index in range(len(attempts))]
+            log.failed_models |= {(r.case_id, arms[n]): model.name for n, r in enumerate(requests) if n not in done}
+        for index, generation in done.items():
+            if generation.served_model:
+                log.served_models.setdefault(arms[index], set()).add(generation.served_model)
+        log.notes.update(self.cache.notes, (each.note for each in done.values() if each.note))
+        return [done.get(index) or Generation(error=fault) for index in range(len(requests))]
 
     def _decode(
         self, decoder: Decoder, requests: list[Request], log: GenerationLog, title: str

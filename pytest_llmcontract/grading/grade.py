@@ -2,35 +2,74 @@
 
 import copy
 import dataclasses
-from contextlib import suppress
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
+from pytest_llmcontract.contract.compare import Comparison, Verdicts
+from pytest_llmcontract.contract.comparing import checked_score
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.grading import lenient
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.loading.tags import tag_values
-from pytest_llmcontract.values import Case, Generation, Invalid, Json, Mismatch, Result, Score, UserError
+from pytest_llmcontract.values import Case, Generation, Invalid, ItemCounts, Json, Mismatch, Result, UserError
 
 ResultFields = dict[str, Any]
 """Some of a Result's fields."""
 
 
-def grade(contract: Contract, case: Case, generation: Generation, arm: str, sample: int) -> Result:
+@dataclass(frozen=True)
+class _Grading:
+    """One output's contract and case."""
+
+    contract: Contract
+    form: OutputForm
+    case: Case
+    verdicts: Verdicts
+    arrays: Collection[str]
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.contract.comparison(self.form).with_verdicts(self.verdicts)
+
+    def count_items(self, expect: Json, answer: Json) -> dict[str, ItemCounts]:
+        counts = {at: self.comparison.count_items(expect, answer, pointer.parse(at)) for at in self.arrays}
+        return {at: each for at, each in counts.items() if each}
+
+
+class JudgeFailed(UserError):
+    """The judge gave no verdict, which says nothing of the output."""
+
+
+def grade(
+    contract: Contract,
+    case: Case,
+    generation: Generation,
+    arm: str,
+    sample: int,
+    verdicts: Verdicts = lambda pair: False,
+    arrays: Collection[str] = (),
+) -> Result:
+    """`arrays` are the pointers at which items are counted."""
     form = contract.form(case.input, case.place)
+    grading = _Grading(contract, form, case, verdicts, arrays if case.graded else ())
+    answer_text = generation.text if generation.calls is None else generation.calls
     try:
         if generation.error is not None:
             raise UserError(generation.error)
-        fields = _strictly(contract, form, case, generation)
-        fields |= _leniently(contract, form, case, generation, fields)
+        fields = _strictly(grading, generation, answer_text)
+        fields |= _leniently(grading, generation, answer_text, fields)
     except UserError as error:
         fields = {"outcome": "error", "reason": str(error)}
+    if grading.arrays and "items" not in fields:
+        fields["items"] = grading.count_items(case.expect, None)
     return Result(
         case.id,
         arm,
         sample,
-        generation.text,
+        generation.text or (answer_text if answer_text != "[]" else ""),
         tokens=generation.tokens,
         thinking=generation.thinking,
         trace=generation.trace,
@@ -43,37 +82,50 @@ def grade(contract: Contract, case: Case, generation: Generation, arm: str, samp
     )
 
 
-def _strictly(contract: Contract, form: OutputForm, case: Case, generation: Generation) -> ResultFields:
+def _strictly(grading: _Grading, generation: Generation, text: str) -> ResultFields:
     if generation.truncated:
         return {"outcome": "truncated", "reason": "the reply reached max_tokens"}
+    form, fields = grading.form, ResultFields()
     try:
-        value = form.read(generation.text)
+        if generation.unreadable is not None:
+            raise ValueError(generation.unreadable)
+        written = form.output.parse(text, form.model_schema)
+        fields = {"calls": jsontext.dumps(written)} if form.output.has_calls else {}
+        value = form.to_caller(written)
     except NoCounterpart as error:
-        return {"outcome": "invalid", "reason": str(error)}
+        return fields | {"outcome": "invalid", "reason": str(error)}
     except ValueError as error:
-        return {"outcome": "unparseable", "reason": f"not JSON: {error}"}
-    return {"value": value} | _judge(contract, form, case, value)
+        return {"outcome": "unparseable", "reason": str(error)}
+    return fields | {"value": value} | _outcome(grading, value)
 
 
-def _judge(contract: Contract, form: OutputForm, case: Case, value: Json) -> ResultFields:
-    abstained, answer = form.abstains(value), value
+def _outcome(grading: _Grading, value: Json) -> ResultFields:
+    contract, form, case, answer = grading.contract, grading.form, grading.case, value
     try:
         if problem := form.problem(value):
             raise Invalid(problem)
+        abstained = form.abstains(value)
         if contract.execute and not abstained:
             answer = contract.execute.call(copy.deepcopy(value), copy.deepcopy(case.input), timeout=contract.timeout)
             answer = _as_json(answer, contract.execute.reference)
         fields: ResultFields = {"abstained": abstained, "answer": answer}
         if not case.graded:
             return fields | {"outcome": "ungraded"}
-        fields |= _score(contract, case, answer) if contract.score else _compare(contract, form, case, answer)
+        fields |= _score(contract, case, answer) if contract.score else _compare(grading, answer)
     except Invalid as invalid:
         return {"outcome": "invalid", "reason": str(invalid) or "the contract's code raised Invalid"}
+    if contract.score or fields["outcome"] != "correct" or form.abstain is None:
+        return fields
+    where, refusal = pointer.spell(form.abstain.at), jsontext.show(form.abstain.value)
     # A case that names other fields only must not be passed by a refusal.
-    if abstained and not contract.score and fields["outcome"] == "correct" and form.should_abstain(case) is False:
-        assert form.abstain
-        refusal = Mismatch(pointer.spell(form.abstain.at), "an answer", jsontext.show(form.abstain.value))
-        return fields | {"outcome": "wrong", "mismatches": (refusal,)}
+    if abstained and form.should_abstain(case) is False:
+        return fields | {"outcome": "wrong", "mismatches": (Mismatch(where, "an answer", refusal),)}
+    # Nor does the application take what is merely like the abstention for it.
+    if not abstained and form.should_abstain(case):
+        strictly = contract.comparison(form, loose=False)
+        for at, found in pointer.find(fields["answer"], form.abstain.at):
+            if mismatches := strictly.mismatches(form.abstain.value, found, at):
+                return fields | {"outcome": "wrong", "mismatches": mismatches}
     return fields
 
 
@@ -84,20 +136,29 @@ def _as_json(answer: object, reference: str) -> Json:
         raise UserError(f"the result of {reference} cannot be compared with expect: {error}") from None
 
 
-def _compare(contract: Contract, form: OutputForm, case: Case, answer: Json) -> ResultFields:
-    sides = (case.expect, answer) if contract.execute else map(form.output.normalised, (case.expect, answer))
-    mismatches = contract.comparison.mismatches(*sides)
-    return {"outcome": "wrong" if mismatches else "correct", "mismatches": mismatches}
+def _compare(grading: _Grading, written: Json) -> ResultFields:
+    contract, output = grading.contract, grading.form.output
+    expect, answer = grading.case.expect, written
+    if not contract.execute:
+        expect, answer = output.expectation_as_read(expect), output.as_read(written)
+    mismatches = grading.comparison.mismatches(expect, answer)
+    # A validator of the whole object may change the answer, and is not run on an expectation.
+    if mismatches and answer is not written and not contract.compare.scorers:
+        literally = contract.comparison(grading.form, loose=False)
+        if not literally.mismatches(grading.case.expect, written):
+            expect, answer, mismatches = grading.case.expect, written, ()
+    return {
+        "outcome": "wrong" if mismatches else "correct",
+        "mismatches": mismatches,
+        "answer": written if answer is written or jsontext.same(answer, written) else answer,
+        "items": grading.count_items(expect, answer),
+    }
 
 
 def _score(contract: Contract, case: Case, answer: Json) -> ResultFields:
     assert contract.score
     own = dataclasses.replace(case, input=copy.deepcopy(case.input), expect=copy.deepcopy(case.expect))
-    returned = contract.score.call(copy.deepcopy(answer), own, timeout=contract.timeout)
-    score = returned if isinstance(returned, Score) else Score(returned)
-    # Truthiness would read "no", 0.1 or a forgotten `await` as correct. NumPy's bool has the same name.
-    if type(score.correct).__name__ != "bool" or not isinstance(score.label, str | None):
-        raise UserError(f"{contract.score.reference} returned {returned!r:.80}, not a bool or a Score")
+    score = checked_score(contract.score.call(copy.deepcopy(answer), own, timeout=contract.timeout), contract.score)
     if score.correct:
         return {"outcome": "correct", "label": score.label}
     label = f' as "{score.label}"' if score.label else ""
@@ -105,33 +166,35 @@ def _score(contract: Contract, case: Case, answer: Json) -> ResultFields:
     return {"outcome": "wrong", "label": score.label, "reason": reason}
 
 
-def _leniently(
-    contract: Contract, form: OutputForm, case: Case, generation: Generation, strict: ResultFields
-) -> ResultFields:
-    recoverable = strict["outcome"] == "correct"
+def _leniently(grading: _Grading, generation: Generation, text: str, strict: ResultFields) -> ResultFields:
+    form, recoverable = grading.form, strict["outcome"] == "correct"
     if "answer" in strict:
         values = [strict["value"]]
     else:
-        values = lenient.read(form, generation.text)
+        values = lenient.read(form, text)
         is_new = values and not ("value" in strict and jsontext.same(values[0], strict["value"]))
-        if is_new and case.graded and not generation.truncated:
-            with suppress(UserError):
-                recoverable = _judge(contract, form, case, values[0])["outcome"] == "correct"
-    if not form.registries:
+        if is_new and grading.case.graded and not generation.truncated:
+            try:
+                recoverable = _outcome(grading, values[0])["outcome"] == "correct"
+            except JudgeFailed:
+                raise
+            except UserError:
+                recoverable = False
+    if not (form.registries or form.output.has_calls):
         return {"recoverable": recoverable}
-    found = values if "answer" in strict else values + lenient.fragments(form, generation.text)
+    found = values if "answer" in strict else values + lenient.fragments(form, text)
     return {
         "recoverable": recoverable,
         "fabricated": any(map(form.fabrication, found)),
-        "grounded": _grounded(contract, form, values[0]) if values else None,
+        "grounded": _grounded(grading, values[0]) if values else None,
     }
 
 
-def _grounded(contract: Contract, form: OutputForm, value: Json) -> bool | None:
+def _grounded(grading: _Grading, value: Json) -> bool | None:
     """None for an output with no real ID."""
     checks = [
-        any(not contract.comparison.mismatches(expected, found, at) for at, found in pointer.find(value, steps))
-        for registry in form.registries
+        any(not grading.comparison.mismatches(expected, found, at) for at, found in pointer.find(value, steps))
+        for registry in grading.form.registries
         for place, identifier in registry.ids_in(value)
         if identifier in registry.rows
         for steps, expected in registry.grounding(place, identifier)

@@ -11,6 +11,11 @@ from pytest_llmcontract.values import Json
 DECIMAL = "x-decimal"
 """Marks the branch in which Pydantic takes a Decimal as a string, which a grammar would let be any text."""
 
+ZONE = "x-zone"
+"""Marks a datetime or a time whose zone is `optional`, or `never` allowed. JSON Schema's formats require one."""
+_DATE = "[0-9]{4}-((0[13578]|1[02])-(0[1-9]|[12][0-9]|3[01])|(0[469]|11)-(0[1-9]|[12][0-9]|30)|02-(0[1-9]|[12][0-9]))"
+_TIME = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?"
+_ZONES = {"optional": "(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])?", "never": ""}
 _ASKS_FOR_MORE = {"patternProperties", "propertyNames", "minProperties", "$dynamicRef"}
 _CONDITIONS = ("if", "then", "else", "not")
 _OPEN = "#/$defs/open_"
@@ -31,7 +36,7 @@ def narrowed(root: Json) -> Json:
 
     def visit(node: Schema, _: object = ()) -> Schema:
         missing = [key for key in dict.fromkeys(tags.get(id(node), ())) if key not in node.get("required", ())]
-        node = _without_decimal_text(node) | ({"required": [*node.get("required", ()), *missing]} if missing else {})
+        node = _as_the_class_has_it(node) | ({"required": [*node.get("required", ()), *missing]} if missing else {})
         parts = _parts(root, node)
         if not _is_in_parts(root, node):
             inner = schemas.map_children(
@@ -116,10 +121,15 @@ def _listed(root: Json, node: Json) -> set[str]:
     return {repr(member) for each in schemas.alternatives(root, node) for member in schemas.members(each) or ()}
 
 
-def _without_decimal_text(node: Schema) -> Schema:
+def _as_the_class_has_it(node: Schema) -> Schema:
+    if ZONE in node:
+        pattern = f"^{f'{_DATE}T' * (node.get('format') == 'date-time')}{_TIME}{_ZONES[node[ZONE]]}$"
+        return {key: value for key, value in node.items() if key not in (ZONE, "format")} | {"pattern": pattern}
     kept = [branch for branch in node.get("anyOf", ()) if not (isinstance(branch, dict) and DECIMAL in branch)]
     return node | {"anyOf": kept} if kept and len(kept) < len(node["anyOf"]) else node
 
 
 def unmarked(schema: Json) -> Json:
-    return schemas.transform(schema, lambda node, _: {key: value for key, value in node.items() if key != DECIMAL})
+    return schemas.transform(
+        schema, lambda node, _: {key: value for key, value in node.items() if key not in (DECIMAL, ZONE)}
+    )

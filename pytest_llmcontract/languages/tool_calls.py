@@ -5,8 +5,12 @@ from collections.abc import Iterable
 
 from pytest_llmcontract.support.text import clip
 
-_MARKER = re.compile(r"<[^<>\s]{0,12}(?:tool.?calls?|function.?calls?|python_tag)[^<>\s]{0,12}>|<function=|\[TOOL_CALLS\]", re.I)
-_NAME_AND_ARGUMENTS = re.compile(r"""["'](?:name|function|tool)["']\s*:.{0,300}?["'](?:arguments|parameters|args)["']\s*:""", re.S)
+_MARKER = re.compile(
+    r"<[^<>\s]{0,12}(?:tool.?calls?|function.?calls?|python_tag)[^<>\s]{0,12}>|<function=|\[TOOL_CALLS\]", re.I
+)
+_NAME_AND_ARGUMENTS = re.compile(
+    r"""["'](?:name|function|tool)["']\s*:.{0,300}?["'](?:arguments|parameters|args)["']\s*:""", re.S
+)
 
 
 def stray_call(words: str, tool_names: Iterable[str]) -> str | None:

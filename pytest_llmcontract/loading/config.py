@@ -10,7 +10,7 @@ from pydantic import Field
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Whitespace
+from pytest_llmcontract.values import ToolChoice, Whitespace
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Seconds = Annotated[Number, Field(gt=0, le=86_400)]
@@ -29,10 +29,15 @@ class Example(Config):
     output: Any
 
 
+class TemplateFile(Config):
+    file: str
+
+
 class PromptConfig(Config):
-    system: str | None = None
+    system: str | TemplateFile | None = None
     examples: list[Example] | None = None
-    user: str | None = None
+    user: str | TemplateFile | None = None
+    code: str | None = Field(default=None, description="A function from a case's input to the messages.")
     messages: str | None = Field(default=None, description="The input that holds a whole chat.")
 
 
@@ -42,6 +47,9 @@ class OutputConfig(Config):
     regex: str | None = None
     grammar: str | None = Field(default=None, description="A GBNF file.")
     choices: Annotated[list[Any], Field(min_length=1)] | None = None
+    tools: list[Any] | str | None = Field(default=None, description="Inline, a file, or code that gives them.")
+    tool_choice: ToolChoice = "auto"
+    parallel: bool = Field(default=True, description="Whether a reply may hold several calls.")
     per_case: str | None = Field(default=None, description="A function from a case's input to one of the others.")
 
 
@@ -75,22 +83,9 @@ class CompareRule(Config):
     strip: bool = False
     unordered: bool = False
     exact: bool = False
-
-
-Align = dict[str, AlignRule] | Literal["auto"] | None
-
-
-class ContractConfig(Config):
-    prompt: PromptConfig | None = Field(default=None, description="A function that builds its own prompt needs none.")
-    output: OutputConfig
-    registries: dict[str, RegistryConfig] = {}
-    abstain: AbstainConfig | None = None
-    align: Align = None
-    whitespace: Whitespace = "spaced"
-    compare: dict[str, CompareRule] = {}
-    execute: str | None = None
-    score: str | None = None
-    timeout: Seconds = Field(default=10, description="Seconds that one call of the contract's own code may take.")
+    similar: Annotated[Number, Field(gt=0, le=1)] | None = Field(default=None, description="The least edit similarity.")
+    score: str | None = Field(default=None, description="A function of (actual, expected) that returns a bool.")
+    judge: Annotated[str, Field(pattern=r"\S")] | None = Field(default=None, description="A question for the judge.")
 
 
 class ReasoningConfig(Config):
@@ -110,6 +105,31 @@ class ModelConfig(Config):
     api_key_env: str | None = None
     extra_body: dict[str, Any] = {}
     timeout: Seconds = 300
+
+
+class JudgeConfig(Config):
+    model: ModelConfig | str | None = None
+    checks: TableConfig | str | None = Field(default=None, description="A file of pairs with a known answer.")
+    max_error: Annotated[Number, Field(ge=0, lt=0.5)] = 0.1
+
+
+Extends = Annotated[str | list[str] | None, Field(description="Files whose keys this one takes, and may override.")]
+Align = dict[str, AlignRule] | Literal["auto"] | None
+
+
+class ContractConfig(Config):
+    extends: Extends = None
+    prompt: PromptConfig | None = Field(default=None, description="A function that builds its own prompt needs none.")
+    output: OutputConfig
+    registries: dict[str, RegistryConfig] = {}
+    abstain: AbstainConfig | None = None
+    align: Align = None
+    whitespace: Whitespace = "spaced"
+    compare: dict[str, CompareRule] = {}
+    judge: JudgeConfig | None = None
+    execute: str | None = None
+    score: str | None = None
+    timeout: Seconds = Field(default=10, description="Seconds that one call of the contract's own code may take.")
 
 
 class Decoding(Config):
@@ -141,6 +161,7 @@ class CaseConfig(Config):
     must_pass: bool = False
     known_failure: str | bool | None = None
     exclude: str | bool | None = None
+    reviewed: bool | None = Field(default=True, description="A drafted case is not graded until this is true.")
 
 
 class CaseFileConfig(TableConfig):
@@ -163,6 +184,7 @@ class GateConfig(Config):
 
 
 class SuiteConfig(Config):
+    extends: Extends = None
     contract: ContractConfig | str
     model: ModelConfig | str | None = None
     decoding: Decoding = Field(default_factory=Decoding)
@@ -170,6 +192,7 @@ class SuiteConfig(Config):
     # Cases are checked one by one as they are read, so this type is for editors alone.
     cases: pydantic.SkipValidation[list[CaseConfig | CaseFileConfig | str] | CaseFileConfig | str | None] = None
     gates: dict[str, GateConfig] | None = None
+    judge: JudgeConfig | None = Field(default=None, description="Its keys go before those of the contract's.")
     cluster: str | None = Field(default=None, description="Cases with one value of this tag are not independent.")
     lock: str | None = None
     lock_files: list[str] = Field(

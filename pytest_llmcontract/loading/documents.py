@@ -36,6 +36,14 @@ class LinedList(list[Json]):
     lines: dict[int, int]
 
 
+class MergedMapping(dict[str, Json]):
+    """Its keys come from several files."""
+
+    def __init__(self, nodes: dict[str, "Node"]) -> None:
+        super().__init__({key: node.value for key, node in nodes.items()})
+        self.nodes = nodes
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """A value in a file. Indexing leads to the nearest place that exists, so that any error has a line."""
@@ -44,6 +52,8 @@ class Node:
     place: Place
 
     def __getitem__(self, key: str | int) -> "Node":
+        if isinstance(self.value, MergedMapping) and key in self.value:
+            return self.value.nodes[str(key)]
         try:
             inner = self.value[key] if isinstance(self.value, dict | list) else None  # type: ignore[index]
         except (LookupError, TypeError):

@@ -62,7 +62,7 @@ class SuiteItem(pytest.Function, _Named):
         self.item, self.suite_run = item, suite_run
         self.outcome: ItemOutcome | None = None
         """Set once pytest has been shown it, whatever a marker or a plugin then makes of it."""
-        self._decodes = item.kind in ("case", "gate")
+        self._decodes = item.kind in ("case", "gate", "judge", "round_trip")
         super().__init__(callobj=_uses_decoders if self._decodes else _uses_nothing, **rest)
 
     def setup(self) -> None:

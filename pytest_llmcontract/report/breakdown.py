@@ -2,9 +2,9 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract import operators
 from pytest_llmcontract.gates import estimates, metrics
 from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
@@ -32,29 +32,19 @@ def slices(results: Sequence[Result]) -> dict[str, Json]:
     return {f"{tag} = {value}": _share(kept[tag][value]) for tag in sorted(kept) for value in sorted(kept[tag])}
 
 
-def _leaves(expect: Json, at: Steps = ()) -> Iterator[Steps]:
-    for option in compare.options(expect):
-        if isinstance(option, dict) and option and not compare.is_absent(option):
-            for key, item in option.items():
-                yield from _leaves(item, (*at, key))
-        elif isinstance(option, list) and option and all(isinstance(item, dict) for item in option):
-            for item in option:
-                yield from _leaves(item, (*at, "*"))
-        else:
-            yield at
-
-
 def graded_fields(suite: Suite) -> list[Steps]:
     """The places that cases grade, the most often graded first."""
     if suite.tested.contract.score:
         return []
-    counts = Counter(steps for case in suite.cases if case.graded for steps in dict.fromkeys(_leaves(case.expect)))
+    counts = Counter(
+        steps for case in suite.cases if case.graded for steps in dict.fromkeys(operators.graded_places(case.expect))
+    )
     return [steps for steps, _ in counts.most_common()]
 
 
 def ungraded_fields(suite: Suite) -> list[str]:
     contract = suite.tested.contract
-    if contract.score or contract.execute or not contract.fixed_output:
+    if contract.score or contract.execute or not contract.fixed_output or contract.has_tools:
         return []
     graded, found = graded_fields(suite), list[Steps]()
     for steps, _ in schemas.places(contract.fixed_output.schema)[1:]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.gates.locks.registration import Registration
 from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, decide_run
 from pytest_llmcontract.generation.conditions import conditions, differences
@@ -34,6 +35,8 @@ class SuiteReport:
     notes: Sequence[str] = ()
     rerun: str = ""
     """The command that runs the suite, up to and including its path."""
+    judging: GenerationLog = field(default_factory=GenerationLog)
+    judge_errors: Sequence[JudgeErrors] = ()
 
     @cached_property
     def results(self) -> dict[str, list[Result]]:

@@ -5,6 +5,7 @@ import json
 from importlib import resources
 from pathlib import Path
 
+from pytest_llmcontract.contract.messages import as_text
 from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.report import breakdown, phrases
@@ -55,7 +56,8 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
                 "baseline": report.baseline_conditions(name),
                 "slices": breakdown.slices(counted),
                 "fields": breakdown.fields(counted, places),
-                "abstention": arm.contract.abstain and breakdown.abstention(counted),
+                "abstention": arm.contract.can_abstain and breakdown.abstention(counted),
+                "tools": figures["arms"][name].get("tools"),
             }
         )
     return {
@@ -67,7 +69,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
         },
         "notRun": [outcome.name for outcome in report.not_run],
         "verdict": report.verdict,
-        "notes": report.notes,
+        "notes": [*map(phrases.judge_line, report.judge_errors), *report.notes],
         "metrics": phrases.metric_table(figures),
         "arms": arms,
         **_cases(report),
@@ -95,6 +97,7 @@ def _gate(report: SuiteReport, name: str) -> Json:
 def _cases(report: SuiteReport) -> Json:
     """Each distinct message is held once, since prompts are mostly the same."""
     messages: dict[tuple[str, str], int] = {}
+    offers: dict[int, str] = {}
     cases: dict[str, Json] = {}
     for arm_name, results in report.results.items():
         arm = report.suite.arms.get(arm_name)
@@ -116,7 +119,16 @@ def _cases(report: SuiteReport) -> Json:
                 }
             cases[case.id]["outputs"].append(_output(result))
             if arm and arm.model and not result.sample:
-                turns = [(message["role"], message["content"]) for message in arm.messages(case)]
+                turns = [(message["role"], as_text(message)) for message in arm.messages(case)]
+                if tools := arm.contract.form(case.input, case.place).tools:
+                    turns.insert(
+                        0,
+                        (
+                            "tools",
+                            offers.get(id(tools))
+                            or offers.setdefault(id(tools), "\n".join(map(jsontext.dumps, tools.definitions))),
+                        ),
+                    )
                 cases[case.id]["prompts"][arm_name] = [messages.setdefault(turn, len(messages)) for turn in turns]
     return {"cases": list(cases.values()), "messages": list(messages), "rerun": report.rerun}
 
@@ -129,6 +141,7 @@ def _output(result: Result) -> Json:
         "reason": result.reason,
         "mismatches": [[m.pointer, m.expected, m.actual] for m in result.mismatches],
         "thinking": result.thinking,
+        "calls": result.calls not in (result.text, "[]") and result.calls,
         "trace": result.trace,
         "attempts": result.attempts > 1 and result.attempts,
     }

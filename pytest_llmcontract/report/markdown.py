@@ -46,6 +46,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
     if len(table := phrases.metric_table(figures)) > 1:
         header = ["Metric", *map(_cell, table[0][1:])]
         yield _table([header, *([_cell(name), *cells] for name, *cells in table[1:])])
+    yield from map(_code, phrases.detail_lines(report, figures))
     yield from (f"Note: {_code(note)}" for note in report.notes)
 
 

@@ -22,6 +22,12 @@ def notes(
         )
     if ungraded := ungraded_fields(suite):
         found.append(f"no case grades {some(ungraded, 20)}")
+    if waiting := sum(not case.reviewed for case in suite.cases):
+        found.append(f"{plural(waiting, 'drafted case')} of {len(suite.cases):,} not graded until reviewed is true")
+    if suite.judge and not suite.judge.checks:
+        found.append(
+            "nothing measures the judge's own errors. Give it pairs with a known answer: judge: {checks: FILE}"
+        )
     if registration and (count := registration.unregistered_cases):
         found.append(
             f"the lock does not hold {plural(count, 'regression case')} yet, so it would not notice their removal. "

@@ -1,10 +1,11 @@
 """The sentences and figures that all reports share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from pytest_llmcontract.gates import bounds, gate_result
+from pytest_llmcontract.gates import bounds, gate_result, intervals
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.summary import MetricFigures, SuiteSummary
@@ -13,6 +14,7 @@ from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Result
 
 _PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1")
+_PARTS = {"precision": "items", "recall": "items", "f1": "items", "field_accuracy": "fields"}
 _DULL = {"truncation_rate": 0, "mean_attempts": 1}
 
 
@@ -48,10 +50,10 @@ def gate_figures(gate: GateConfig, verdict: GateResult) -> str:
         return text
     if signed and verdict.own is not None and verdict.other is not None:
         other = figure(verdict.other, share=share) + ("%" if share else "")
-        text += f" {_level(verdict.own, verdict, share)}, {gate.versus} {other}:"
+        text += f" {_level(gate, verdict.own, verdict)}, {gate.versus} {other}:"
         text += f" {figure(verdict.value, share=share, signed=True)}{' points' * share}"
     else:
-        text += f" {_level(verdict.value, verdict, share)}" + (f" against {gate.versus}" if gate.versus else "")
+        text += f" {_level(gate, verdict.value, verdict)}" + (f" against {gate.versus}" if gate.versus else "")
     if verdict.low is not None and verdict.high is not None:
         text += (
             f" [{figure(verdict.low, share=share, signed=signed)}, {figure(verdict.high, share=share, signed=signed)}]"
@@ -66,9 +68,12 @@ def _limit(value: float, share: bool) -> str:
     return str(round(100 * value, 8)) if share else f"{value:g}"
 
 
-def _level(value: float, verdict: GateResult, share: bool) -> str:
-    total = verdict.outputs or verdict.n
-    count = f"{round(value * total, 2):g}/{total}" + " outputs" * bool(verdict.outputs)
+def _level(gate: GateConfig, value: float, verdict: GateResult) -> str:
+    total, share = verdict.outputs or verdict.n, is_share(gate)
+    count = f"{round(value * total, 2):g}/{total}" + f" {_PARTS.get(gate.metric, 'outputs')}" * bool(verdict.outputs)
+    if gate.metric in _PARTS:
+        cases = plural(verdict.n, "case")
+        count = f"{count} of {cases}" if verdict.outputs and gate.metric != "f1" else cases
     count += f", in {plural(verdict.clusters, 'cluster')}" if verdict.clusters else ""
     return f"{figure(value, share=share)}% ({count})" if share else figure(value, share=share)
 
@@ -139,7 +144,10 @@ def run_line(report: SuiteReport) -> str:
     conditions = report.conditions(report.suite.tested.name)
     where = ", ".join(filter(None, map(conditions.get, ("backend", "device"))))
     model = f"{conditions['model'] or 'gold outputs'}" + (f" on {where}" if where else "")
-    return f"{model}: {report.log.generated:,} generated, {report.log.cached:,} cached; {_registered(report)}"
+    work = f"{report.log.generated:,} generated, {report.log.cached:,} cached"
+    if judge := report.suite.judge:
+        work += f"; judge {judge.model.name}: {report.judging.generated:,} asked, {report.judging.cached:,} cached"
+    return f"{model}: {work}; {_registered(report)}"
 
 
 def _registered(report: SuiteReport) -> str:
@@ -169,6 +177,36 @@ def verdict_line(run: RunReport) -> str:
     return f"verdict: {run.verdict.upper()}" + f" ({why})" * (run.verdict == "measured")
 
 
+def judge_line(errors: JudgeErrors) -> str:
+    def share(count: int, total: int) -> str:
+        low, high = intervals.wilson(count, total) if total else (0, 1)
+        return f"{count} of {total}" + (f" ({count / total:.1%} [{100 * low:.1f}, {100 * high:.1f}])" if total else "")
+
+    return (
+        f'on "{clip(errors.question, 60)}" the judge accepts {share(len(errors.accepted), errors.wrong_pairs)} wrong '
+        f"pairs, and refuses {share(len(errors.refused), errors.right_pairs)} right ones"
+    )
+
+
+def detail_lines(report: SuiteReport, figures: SuiteSummary) -> list[str]:
+    """How the judge did, and the commonest faults in tool calls."""
+    lines = list(map(judge_line, report.judge_errors))
+    if tools := figures["arms"][report.suite.tested.name].get("tools"):
+        mixed_up = [f"{got} for {expected} ({count})" for expected, got, count in tools["taken"] if got != expected]
+        arguments = [f"{tool}.{name} ({wrong} of {calls})" for tool, name, wrong, calls in tools["arguments"]]
+        lines += [
+            f"{title}: {some(each)}"
+            for title, each in (("tools taken", mixed_up), ("wrong arguments", arguments))
+            if each
+        ]
+    return lines
+
+
+def _says_the_same(metrics: Mapping[str, MetricFigures]) -> bool:
+    """With one field, its accuracy is the output's."""
+    return "field_accuracy" not in metrics or metrics["field_accuracy"]["value"] == metrics["accuracy"]["value"]
+
+
 def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
     """A header of arms, and a row for each metric that has something to say."""
     arms = suite_summary["arms"]
@@ -176,6 +214,8 @@ def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
     for name in {name: None for arm in arms.values() for name in arm["metrics"]}:
         entries = [arm["metrics"].get(name) for arm in arms.values()]
         if name == "answered_accuracy" and not any("abstain_recall" in arm["metrics"] for arm in arms.values()):
+            continue
+        if name == "field_accuracy" and all(_says_the_same(arm["metrics"]) for arm in arms.values()):
             continue
         if {entry["value"] for entry in entries if entry} - {None, _DULL.get(name)}:
             rows.append([name, *(metric_text(name, entry) for entry in entries)])

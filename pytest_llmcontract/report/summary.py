@@ -5,7 +5,7 @@ import json
 import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.gates import estimates, metrics
@@ -13,15 +13,18 @@ from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.locks.exam import gate_rule
 from pytest_llmcontract.gates.locks.lock_file import Amendment
 from pytest_llmcontract.gates.run_verdict import Verdict
+from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
+from pytest_llmcontract.report.tool_calls import ToolFigures, tool_figures
 from pytest_llmcontract.suite.arm import BASELINE
-from pytest_llmcontract.values import VALID_OUTCOMES, Json, Mismatch, Outcome, Result
+from pytest_llmcontract.suite.suite import ITEM_METRICS, Suite
+from pytest_llmcontract.values import VALID_OUTCOMES, ItemCounts, Json, Mismatch, Outcome, Result
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
 _BLANK = Result("", "", 0, "", "error")
 _OPTIONAL = [(f.name, getattr(_BLANK, f.name)) for f in dataclasses.fields(Result) if f.name not in _FIXED_KEYS]
-_NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions")
+_NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions", *ITEM_METRICS)
 
 
 class MetricFigures(TypedDict):
@@ -39,6 +42,14 @@ class ArmFigures(TypedDict):
 
 class ArmSummary(ArmFigures):
     conditions: dict[str, Json]
+    tools: NotRequired[ToolFigures]
+
+
+class JudgeSummary(TypedDict):
+    model: str
+    work: dict[str, int]
+    checks: list[dict[str, Json]]
+    """For each question, the wrong pairs and how many it accepted, and the right ones and how many it refused."""
 
 
 class SuiteSummary(TypedDict):
@@ -53,6 +64,7 @@ class SuiteSummary(TypedDict):
     failures: list[str]
     not_run: list[str]
     notes: list[str]
+    judge: NotRequired[JudgeSummary]
 
 
 class Summary(TypedDict):
@@ -70,27 +82,45 @@ def summary(run: RunReport) -> Summary:
 def _suite(report: SuiteReport) -> SuiteSummary:
     suite, registration = report.suite, report.registration
     arms: dict[str, ArmSummary] = {
-        name: {"conditions": report.conditions(name), **arm_figures(report.results[name], _metric_names(arm.contract))}
+        name: {
+            "conditions": report.conditions(name),
+            **arm_figures(  # type: ignore[typeddict-item]
+                report.results[name], _metric_names(arm.contract)
+            ),
+        }
         for name, arm in suite.arms.items()
     }
+    for name, arm in suite.arms.items():
+        if arm.contract.has_tools and not (arm.contract.score or arm.contract.execute):
+            arms[name]["tools"] = tool_figures([result for result in report.results[name] if result.role == "counted"])
     gates = {}
     for name, gate in suite.gates.items():
         if name in report.gates:
             gates[name] = gate_figures(report.gates[name]) | {"rule": gate_rule(gate)}
             if gate.versus == BASELINE:
                 gates[name]["changed"] = report.changed_since_baseline(gate.arm or "")
-    return {
+    figures: SuiteSummary = {
         "path": report.path,
         "verdict": report.verdict,
         "registered": report.is_registered,
         "amendments": list(registration.amendments) if registration else [],
-        "work": {"generated": report.log.generated, "cached": report.log.cached},
+        "work": _work(report.log),
         "arms": arms,
         "gates": gates,
         "failures": [outcome.name for outcome in report.failures],
         "not_run": [outcome.name for outcome in report.not_run],
         "notes": list(report.notes),
     }
+    if suite.judge:
+        checks = [
+            vars(each) | {"accepted": len(each.accepted), "refused": len(each.refused)} for each in report.judge_errors
+        ]
+        figures["judge"] = {"model": suite.judge.model.name, "work": _work(report.judging), "checks": checks}
+    return figures
+
+
+def _work(log: GenerationLog) -> dict[str, int]:
+    return {"generated": log.generated, "cached": log.cached}
 
 
 def _metric_names(contract: Contract) -> list[str]:
@@ -128,16 +158,20 @@ def rows(run: RunReport, *, of_baselines: bool) -> Iterator[str]:
     for report in run.suites:
         for arm, results in report.results.items():
             if (arm not in report.suite.arms) == of_baselines:
-                yield from (json.dumps({"suite": report.path} | as_row(result)) + "\n" for result in results)
+                yield from (
+                    json.dumps({"suite": report.path} | as_row(result, report.suite)) + "\n" for result in results
+                )
 
 
-def as_row(result: Result) -> dict[str, Json]:
-    row = {key: getattr(result, key) for key in _FIXED_KEYS}
+def as_row(result: Result, suite: Suite) -> dict[str, Json]:
+    row = {key: getattr(result, key) for key in _FIXED_KEYS} | {"input": suite.by_id[result.case].input}
     row |= {key: value for key, default in _OPTIONAL if (value := getattr(result, key)) != default}
     if result.mismatches:
         row["mismatches"] = [
             {"pointer": m.pointer, "expected": m.expected, "actual": m.actual} for m in result.mismatches
         ]
+    if result.items:
+        row["items"] = {at: counts._asdict() for at, counts in result.items.items()}
     if result.valid and result.answer is result.value:
         row.pop("answer", None)
     elif result.valid:
@@ -146,7 +180,8 @@ def as_row(result: Result) -> dict[str, Json]:
 
 
 def from_row(row: dict[str, Json]) -> Result:
-    fields = {key: value for key, value in row.items() if key != "suite"}
+    fields = {key: value for key, value in row.items() if key not in ("suite", "input")}
+    fields["items"] = {at: ItemCounts(**counts) for at, counts in row.get("items", {}).items()}
     fields["mismatches"] = tuple(Mismatch(**each) for each in row.get("mismatches", ()))
     if row["outcome"] in VALID_OUTCOMES:
         fields.setdefault("answer", row["value"])

@@ -19,6 +19,7 @@ def lines(run: RunReport, summary: Summary) -> Iterator[Line]:
     for report, figures in zip(run.suites, summary["suites"], strict=True):
         yield f"{report.path}  {phrases.run_line(report)}", "bold"
         yield from ((f"  {line}", None) for line in _table(phrases.metric_table(figures)))
+        yield from ((f"  {line}", None) for line in phrases.detail_lines(report, figures))
         yield from _verdicts(report)
         yield "", None
     yield from ((problem, "red") for problem in run.problems)

@@ -37,18 +37,23 @@ def _from_format_1(summary: Json, plans: Json) -> None:
     for suite in summary["suites"]:
         sampled = max(plans[suite["path"]]["samples"].values()) > 1
 
-        def is_pooled(metric: str, sampled: bool = sampled) -> bool:
+        def has_changed(metric: str, sampled: bool = sampled) -> bool:
+            # Format 1 had no ratios, so a metric with such a name was a plugin's.
+            if metric in METRICS and METRICS[metric].parts:
+                return True
             return sampled and (metric in _POOLED or metric == "mean_tokens" or metric not in METRICS)
 
         for arm in suite["arms"].values():
             did_not_run = arm["outcomes"]["error"] == sum(arm["outcomes"].values())
-            arm["metrics"] |= {name: _UNCHECKED for name in arm["metrics"] if did_not_run or is_pooled(name)}
+            arm["metrics"] |= {name: _UNCHECKED for name in arm["metrics"] if did_not_run or has_changed(name)}
         for gate in suite["gates"].values():
             for figures in [gate, *gate["slices"].values()]:
                 figures |= {"clusters": None, "outputs": None, "obstacle": None} | (
                     {"p": _UNCHECKED} if sampled else {}
                 )
-        suite["gates"] = {name: gate for name, gate in suite["gates"].items() if not is_pooled(gate["rule"]["metric"])}
+        suite["gates"] = {
+            name: gate for name, gate in suite["gates"].items() if not has_changed(gate["rule"]["metric"])
+        }
 
 
 def _faults(folder: Path) -> Iterator[str]:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from pytest_llmcontract.gates.baseline import accuracy_fell, baseline_path, recorded_arms, write_baseline
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
+from pytest_llmcontract.generation.generator import GetDecoder
 from pytest_llmcontract.report.data import SuiteReport
 from pytest_llmcontract.session.suite_run import SuiteRun
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Place, UserError
 
 
-def update_baseline(run: SuiteRun, report: SuiteReport, *, complete: bool) -> ItemOutcome:
+def update_baseline(run: SuiteRun, report: SuiteReport, decoders: GetDecoder, *, complete: bool) -> ItemOutcome:
     suite, path = report.suite, Place(baseline_path(report.suite))
     try:
-        _refuse_unfit(run, report, complete=complete)
+        _refuse_unfit(run, report, decoders, complete=complete)
         conditions = {arm.name: report.conditions(arm.name) for arm in recorded_arms(suite)}
         write_baseline(suite, report.fresh, conditions, run.settings.reason)
     except UserError as error:
@@ -32,7 +33,7 @@ def update_baseline(run: SuiteRun, report: SuiteReport, *, complete: bool) -> It
     )
 
 
-def _refuse_unfit(run: SuiteRun, report: SuiteReport, *, complete: bool) -> None:
+def _refuse_unfit(run: SuiteRun, report: SuiteReport, decoders: GetDecoder, *, complete: bool) -> None:
     suite = report.suite
     whole = all(
         len(report.results[arm.name]) == len(suite.cases) * arm.decoding.samples for arm in recorded_arms(suite)
@@ -41,16 +42,16 @@ def _refuse_unfit(run: SuiteRun, report: SuiteReport, *, complete: bool) -> None
         raise UserError("the run has errors")
     if not (complete and whole) or report.not_run:
         raise UserError("the run is not complete")
-    if not run.settings.reason and (doubts := list(_doubts(run, report))):
+    if not run.settings.reason and (doubts := list(_doubts(run, report, decoders))):
         raise UserError(f"{some(doubts)}. To record it anyway, say why with --llm-reason TEXT.")
 
 
-def _doubts(run: SuiteRun, report: SuiteReport) -> Iterator[str]:
+def _doubts(run: SuiteRun, report: SuiteReport, decoders: GetDecoder) -> Iterator[str]:
     waiting = {item.name for item in run.items if item.gate in report.gates and report.gates[item.gate].lacks_baseline}
     yield from (f"{outcome.name} is red" for outcome in report.failures if outcome.name not in waiting)
     for arm in recorded_arms(report.suite):
         try:
-            before = run.baseline(arm.name)
+            before = run.baseline(arm.name, decoders)
         except UserError as error:
             yield str(error)
             return

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pytest_llmcontract.generation.arms import Attempt, first_attempts, next_attempt
 from pytest_llmcontract.generation.generator import GenerationLog, Generator, GetDecoder
 from pytest_llmcontract.grading.grader import Answer, Grader
+from pytest_llmcontract.grading.judge import AskJudge
 from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.values import Case, Generation, Result
 
@@ -20,13 +21,18 @@ class BatchResults:
 
 
 def run_batch(
-    wanted: Sequence[tuple[Case, Arm]], generator: Generator, grader: Grader, decoders: GetDecoder, title: str
+    wanted: Sequence[tuple[Case, Arm]],
+    generator: Generator,
+    grader: Grader,
+    decoders: GetDecoder,
+    title: str,
+    ask_judge: AskJudge | None = None,
 ) -> BatchResults:
     batch = BatchResults()
     attempts = [attempt for case, arm in wanted for attempt in first_attempts(case, arm)]
     while attempts:
         generations = generator.generate(attempts, decoders, batch.log, title)
-        results = grader.grade(list(map(_answer, attempts, generations)))
+        results = grader.grade(list(map(_answer, attempts, generations)), ask_judge)
         following = list(map(next_attempt, attempts, results))
         batch.results += [result for result, again in zip(results, following, strict=True) if again is None]
         attempts = list(filter(None, following))

@@ -10,7 +10,7 @@ from pytest_llmcontract.generation.generator import GetDecoder
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.folder import HTML
 from pytest_llmcontract.session.items import Item, case_item
-from pytest_llmcontract.session.round_trips import round_trip_faults
+from pytest_llmcontract.session.round_trips import call_faults, round_trip_faults
 from pytest_llmcontract.session.suite_run import SuiteRun
 from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Case, Place, Result, UserError
@@ -117,9 +117,27 @@ def _gate(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     return passed._replace(status="failed", message=message)
 
 
+def _round_trip(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
+    return _of_faults(
+        item, [*round_trip_faults(run.suite), *call_faults(run.suite, decoders, run.services.generator.cache)]
+    )
+
+
+def _judge(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
+    assert run.suite.judge
+    most, faults = run.suite.judge.max_error, []
+    for errors in (each for each in run.judge_errors(decoders) if not each.holds(most)):
+        faults.append(f"{phrases.judge_line(errors)}, and max_error is {most:g}. Its grades cannot be trusted.")
+        for check in [*errors.accepted[:5], *errors.refused[:5]]:
+            said = "refused" if check.answer else "accepted"
+            faults.append(f"  {check.place}: {said} {clip(check.pair.actual, 60)} for {clip(check.pair.expected, 60)}")
+    return _of_faults(item, faults)
+
+
 _CHECKS: dict[ItemKind, Callable[[SuiteRun, Item, GetDecoder], ItemOutcome]] = {
     "expectations": lambda run, item, _: _of_faults(item, list(run.expectations().faults)),
-    "round_trip": lambda run, item, _: _of_faults(item, round_trip_faults(run.suite)),
+    "round_trip": _round_trip,
+    "judge": _judge,
     "registration": _registration,
     "case": _case,
     "gate": _gate,

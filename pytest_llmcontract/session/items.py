@@ -26,8 +26,10 @@ def case_item(case: Case, arm: str) -> Item:
 def items_of(suite: Suite, *, needs_lock: bool) -> list[Item]:
     place = suite.node.place
     items = [Item("contract[expectations]", "expectations", place)]
-    if any(arm.contract.align.value for arm in suite.arms.values()):
+    if any(arm.contract.align.value or arm.contract.has_tools for arm in suite.arms.values()):
         items.append(Item("contract[round-trip]", "round_trip", place))
+    if suite.judge and suite.judge.checks:
+        items.append(Item("contract[judge]", "judge", place))
     if needs_lock:
         items.append(Item("registration", "registration", place))
     items += [case_item(case, arm) for case in suite.cases for arm in suite.arms]

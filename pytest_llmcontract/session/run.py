@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from pytest_llmcontract.decoding.decoders import Decoders
@@ -56,7 +57,9 @@ class Run:
         for run, outcomes in ran.items():
             report = run.report(outcomes)
             if self.settings.update_baseline:
-                update = update_baseline(run, report, complete=not problems)
+                # The old baseline may need the judge.
+                with closing(self.make_decoders()) as decoders:
+                    update = update_baseline(run, report, decoders, complete=not problems)
                 report = dataclasses.replace(report, outcomes=[*report.outcomes, update])
             reports.append(report)
         return RunReport(reports, problems)

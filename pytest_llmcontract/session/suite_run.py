@@ -3,20 +3,23 @@
 import dataclasses
 import os
 import shlex
+import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import TracebackType
 
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.gates import bounds, obstacles
 from pytest_llmcontract.gates.baseline import Baseline, read_baseline
 from pytest_llmcontract.gates.gate_result import GateResult, awaiting_baseline, counted_cases, decide
+from pytest_llmcontract.gates.judge_errors import JudgeErrors, measure_judge
 from pytest_llmcontract.gates.locks.lock_file import is_registered
 from pytest_llmcontract.gates.locks.registration import Registrar, Registration
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.generation.generator import CaseArm, GenerationLog, Generator, GetDecoder
 from pytest_llmcontract.grading.grader import Grader, PluginMetric
+from pytest_llmcontract.grading.judge import AskJudge, Judge
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import SuiteReport
@@ -37,6 +40,8 @@ _BASELINE = Key[Baseline]("baseline")
 _GATE = Key[GateResult]("gate")
 _REGISTRATION = Key[Registration]("registration")
 _EXPECTATIONS = Key[ExpectationCheck]("expectations")
+_JUDGE_ERRORS = Key[list[JudgeErrors]]("judge errors")
+_JUDGING = Key[GenerationLog]("judging")
 _DESELECTED = Key[frozenset[str]]("deselected")
 
 
@@ -62,7 +67,9 @@ class SuiteRun:
         self.unlocked_files: set[str] = set()
         self.gate_results: dict[str, GateResult] = {}
         self._state, self._file = services.state, suite.path
-        self._grader = Grader(metrics, suite.clusters)
+        named = {gate.metric: metrics[gate.metric] for gate in suite.gates.values() if gate.metric in metrics}
+        self._grader = Grader(named, suite.clusters, suite.counted_arrays)
+        self._judge = Judge(suite.judge.model, services.generator, self._note_judging) if suite.judge else None
         self._registrar = Registrar(suite, metrics, self.settings.root)
         self._batch_of: dict[CaseArm, int] = {}
         self._batches: list[list[CaseArm]] = []
@@ -116,8 +123,16 @@ class SuiteRun:
 
         def run() -> BatchResults:
             batch = run_batch(
-                wanted, self.services.generator, self._grader, decoders, f"decoding {suite.path.name}{part}"
+                wanted,
+                self.services.generator,
+                self._grader,
+                decoders,
+                f"decoding {suite.path.name}{part}",
+                self._ask_judge(decoders),
             )
+            if judge := self._judge:
+                unjudged = (result for result in batch.results if result.reason in judge.model_faults)
+                batch.log.failed_models |= {(result.case, result.arm): judge.model.name for result in unjudged}
             batch.unlocked_files = self._registrar.unlocked_files()
             return batch
 
@@ -136,7 +151,11 @@ class SuiteRun:
         """The gate's result, and enough of the run to explain it."""
         gate = self.suite.gates[name]
         arm = gate.arm or ""
-        recorded = {arm: self.baseline(arm)} if gate.versus == BASELINE and arm not in self.suite.live_baselines else {}
+        recorded = (
+            {arm: self.baseline(arm, decoders)}
+            if gate.versus == BASELINE and arm not in self.suite.live_baselines
+            else {}
+        )
         report = SuiteReport(self.suite, self.path, self.results(self._outputs_of(gate), decoders), self.log, recorded)
         own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
 
@@ -172,10 +191,20 @@ class SuiteRun:
             *jsontext.strings_in([values, [f.output.schema for f in contract.forms]]),
         }
 
-    def baseline(self, arm: str) -> Baseline:
-        return self._state.once(
-            _BASELINE, self._file, lambda: read_baseline(self.suite, self.suite.arms[arm], self._grader), arm
-        )
+    def baseline(self, arm: str, decoders: GetDecoder) -> Baseline:
+        read = partial(read_baseline, self.suite, self.suite.arms[arm], self._grader, self._ask_judge(decoders))
+        return self._state.once(_BASELINE, self._file, read, arm)
+
+    def judge_errors(self, decoders: GetDecoder) -> list[JudgeErrors]:
+        settings, ask = self.suite.judge, self._ask_judge(decoders)
+        assert settings and ask
+        return self._state.once(_JUDGE_ERRORS, self._file, lambda: measure_judge(settings, ask))
+
+    def _ask_judge(self, decoders: GetDecoder) -> AskJudge | None:
+        return partial(self._judge.ask, decoders=decoders) if self._judge else None
+
+    def _note_judging(self, log: GenerationLog) -> None:
+        self._state.once(_JUDGING, self._file, lambda: log, uuid.uuid4().hex)
 
     def registration(self) -> Registration:
         return self._state.once(_REGISTRATION, self._file, self._registrar.check)
@@ -211,6 +240,10 @@ class SuiteRun:
         if registration and any(batch.unlocked_files for batch in batches):
             registration = dataclasses.replace(registration, faults=["grading read files that the lock does not cover"])
         expectations = state.entries(_EXPECTATIONS, file).get("")
+        judging = GenerationLog()
+        for each in state.entries(_JUDGING, file).values():
+            judging.add(each)
+        log.notes |= {f"the judge: {note}" for note in judging.notes - log.notes}
         return SuiteReport(
             self.suite,
             self.path,
@@ -224,4 +257,6 @@ class SuiteRun:
             self._registrar.digest(),
             notes(self.suite, log, expectations.unenforced if expectations else {}, registration),
             self.rerun(),
+            judging,
+            state.entries(_JUDGE_ERRORS, file).get("", ()),
         )

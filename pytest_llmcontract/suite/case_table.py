@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.languages import jsontext, schemas
+from pytest_llmcontract.loading import marks
 from pytest_llmcontract.loading.cells import CellReader, is_reason, says_no, yes_or_no
 from pytest_llmcontract.loading.config import CaseFileConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.loading.spreadsheets import shown
 from pytest_llmcontract.loading.tables import fold, intact, names_a_total, read_table
 from pytest_llmcontract.support.text import clip, nearest, unknown
-from pytest_llmcontract.values import Json, Place
+from pytest_llmcontract.values import Json, Place, UserError
 
-_FLAGS = ("must_pass", "ungraded")
+_FLAGS = ("must_pass", "ungraded", "reviewed")
 _REASONS = ("known_failure", "exclude")
 _NESTED = ("expect", "gold", "tag", "input")
 _KEYS = ("id", *_FLAGS, *_REASONS, *_NESTED)
@@ -41,6 +43,7 @@ def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs
             raise top.error("columns: " + unknown("column", theirs, table.header))
     columns = [_column(renames.get(fold(name), name), inputs, top) if name else () for name in table.header]
     _refuse_overlaps(columns, table.header, top)
+    is_draft = ("reviewed",) in columns
     reader = CellReader(settings.decimal, settings.dates, table.delimiter == ",")
     for line, cells in table.rows:
         place = Place(path, line)
@@ -54,13 +57,15 @@ def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs
             and not any(c for _, column, c in named if column[0] == "input")
         ):
             raise place.error(f'this "{cells[0]}" row has no input, and looks like a sum of the others. Remove it.')
-        yield Node(_case(named, reader, contract, place), place)
+        yield Node(_case(named, reader, contract, place, is_draft=is_draft), place)
 
 
 def _column(name: str, inputs: frozenset[str], place: Place) -> Column:
     head, *rest = (part.strip() for part in name.split("."))
     key = "tag" if fold(head) == "tags" else fold(head)
-    if key in _KEYS and (key in _NESTED if rest else key not in ("tag", "input")):
+    if key == "reviewed" and key in map(fold, inputs):
+        key = "input"
+    elif key in _KEYS and (key in _NESTED if rest else key not in ("tag", "input")):
         if key != "input":
             return ("tags", fold(".".join(rest))) if key == "tag" else (key, *rest)
         name = ".".join(rest)
@@ -69,13 +74,23 @@ def _column(name: str, inputs: frozenset[str], place: Place) -> Column:
     return ("input", _as_spelt(name, inputs))
 
 
+def column_for(name: str, inputs: frozenset[str]) -> str:
+    """The name of a column that is read as this input."""
+    with suppress(UserError):
+        if name[:1].isalnum() and _column(name, inputs, Place(Path())) == ("input", name):
+            return name
+    return f"input.{name}"
+
+
 def refuse_misspelt_key(name: str, inputs: frozenset[str], place: Place) -> None:
     """Read as an input that no prompt uses, a misspelt "expect.x" or "must_pass" would check nothing."""
     if name in inputs or fold(name) in map(fold, inputs):
         return
     head, *rest = (part.strip() for part in name.split("."))
     words = [word.lower() for word in re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])", name)]
-    meant = nearest(fold(head), _KEYS[1:-1], 0.65 if rest else 0.8)
+    # "review" and "reviewer" are likely inputs.
+    others = [key for key in _KEYS[1:-1] if key != "reviewed"]
+    meant = nearest(fold(head), others, 0.65 if rest else 0.8) or nearest(fold(name), ["reviewed"], 0.9)
     if marks := [word for word in {*words[:1], *words[-1:]} if word in _EXPECT_WORDS or nearest(word, ["expect"], 0.8)]:
         meant, rest = "expect", ["_".join(word for word in words if word not in marks)]
     if meant:
@@ -96,18 +111,27 @@ def _refuse_overlaps(columns: list[Column], names: list[str], place: Place) -> N
             raise place.error(f'the columns "{first}" and "{second}" fill the same place')
 
 
-def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Contract, place: Place) -> Json:
-    case: Json = {"input": {}}
+def _case(
+    cells: list[tuple[str, Column, str]], reader: CellReader, contract: Contract, place: Place, *, is_draft: bool
+) -> Json:
+    case: Json = {"input": {}} | ({"reviewed": False} if is_draft else {})
+    if is_draft:
+        is_reviewed = any(column == ("reviewed",) and yes_or_no(cell) for _, column, cell in cells)
+        cells = [
+            (name, column, marks.unmarked(cell)) for name, column, cell in cells if is_reviewed or column[0] != "expect"
+        ]
     # Inputs go first, since they may decide the schema by which the other cells are read.
     for name, (key, *path), cell in sorted(cells, key=lambda each: each[1][0] != "input"):
-        if not intact(cell, name, place) and key != "input":
+        if (not intact(cell, name, place) and key != "input") or (is_draft and cell == marks.MISSING):
             continue
         try:
             value: Json
-            if key in ("expect", "gold"):
+            if is_draft and cell.startswith(marks.JSON):
+                value = _json_cell(cell)
+            elif key in ("expect", "gold"):
                 is_output = key == "gold" or not contract.execute
                 output = contract.form(case["input"], place).output if is_output else None
-                path, nodes = _field(output, tuple(path))
+                path, nodes = field_of(output, tuple(path))
                 value = reader.read(cell, nodes)
             elif (key in _FLAGS and says_no(cell)) or (key in _REASONS and not is_reason(cell)):
                 continue
@@ -125,8 +149,15 @@ def _case(cells: list[tuple[str, Column, str]], reader: CellReader, contract: Co
     return case
 
 
+def _json_cell(cell: str) -> Json:
+    try:
+        return jsontext.loads(cell.removeprefix(marks.JSON))
+    except ValueError as error:
+        raise ValueError(f"is not valid JSON after {marks.JSON} {error}") from None
+
+
 @lru_cache(maxsize=256)
-def _field(output: Output | None, path: tuple[str, ...]) -> tuple[list[str], list[schemas.Schema]]:
+def field_of(output: Output | None, path: tuple[str, ...]) -> tuple[list[str], list[schemas.Schema]]:
     """The path in the schema's own spelling, and the schemas that apply there."""
     schema = output.schema if output else {}
     nodes, spelt = schemas.at(schema, ()), []

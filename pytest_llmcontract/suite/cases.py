@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from pytest_llmcontract.contract import compare
+from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.cells import is_reason
@@ -15,12 +15,19 @@ from pytest_llmcontract.loading.entries import generated_entries, names_code, re
 from pytest_llmcontract.loading.tables import TABLE_SUFFIXES
 from pytest_llmcontract.suite.case_table import refuse_misspelt_key, table_cases
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Case, Json, Place, Role
+from pytest_llmcontract.values import Case, Json, Role
 
 MAX_CASES = 200_000
 
 
 def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
+    cases = gather_cases(node, contract, inputs)
+    if all(case.role == "excluded" for case in cases):
+        raise node.error("the suite has no cases" + (" but excluded ones" if cases else ""))
+    return cases
+
+
+def gather_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
     entries = [node[index] for index in range(len(node.value))] if isinstance(node.value, list) else [node]
     cases: dict[str, Case] = {}
     for entry in entries if node.value else ():
@@ -35,8 +42,6 @@ def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[C
                 raise entry.error(f"the suite is over the limit of {MAX_CASES:,} cases")
         if len(cases) == before:
             raise entry.error(f"there are no cases in {jsontext.show(entry.value)}")
-    if all(case.role == "excluded" for case in cases.values()):
-        raise node.error("the suite has no cases" + (" but excluded ones" if cases else ""))
     return list(cases.values())
 
 
@@ -67,7 +72,8 @@ def _renamed(record: Node, settings: CaseFileConfig, inputs: frozenset[str], che
     case: Json = {"input": {}}
     for name, value in record.value.items():
         steps = re.sub(r"^tag\.", "tags.", settings.columns.get(name, str(name))).split(".")
-        if steps[0] not in CaseConfig.model_fields or (steps == ["input"] and not isinstance(value, dict)):
+        is_input = steps == ["reviewed"] and "reviewed" in inputs
+        if is_input or steps[0] not in CaseConfig.model_fields or (steps == ["input"] and not isinstance(value, dict)):
             steps = ["input", ".".join(steps)]
             if name not in settings.columns and name not in checked:
                 refuse_misspelt_key(name, inputs, record.place)
@@ -89,16 +95,28 @@ def read_case(node: Node, contract: Contract) -> Case:
     if isinstance(config.id, dict | list) or not identifier.isprintable() or not identifier.strip():
         raise node["id"].error("an ID is one line of text")
     role, reason = _role(config, node)
-    graded = "expect" in config.model_fields_set
-    if graded == config.ungraded and (graded or role != "excluded"):
+    if not config.reviewed and role in ("must_pass", "known_failure"):
+        raise node.error(f'case "{identifier}" is a regression case, and would check nothing until reviewed is true')
+    graded = bool(config.reviewed) and "expect" in config.model_fields_set
+    if config.reviewed and graded == config.ungraded and (graded or role != "excluded"):
         has = "both expect and" if graded else "neither expect nor"
         raise node.error(f'case "{identifier}" has {has} "ungraded: true"')
-    if graded:
-        _check_expectation(config.expect, contract, identifier, node["expect"].place)
+    expect = _expectation(config, contract, identifier, node) if graded else None
     for name, value in config.tags.items():
         if any(isinstance(each, dict | list) for each in (value if isinstance(value, list) else [value])):
             raise node["tags"][name].error(f'the tag "{name}" should be one value, or a list of them')
-    return Case(identifier, config.input, config.expect, graded, config.tags, config.gold, role, reason, node.place)
+    return Case(
+        identifier,
+        config.input,
+        expect,
+        graded,
+        config.tags,
+        config.gold,
+        role,
+        reason,
+        node.place,
+        bool(config.reviewed),
+    )
 
 
 def _role(config: CaseConfig, node: Node) -> tuple[Role, str | None]:
@@ -115,10 +133,12 @@ def _role(config: CaseConfig, node: Node) -> tuple[Role, str | None]:
     return next(iter(roles.items()), ("counted", None))
 
 
-def _check_expectation(expect: Json, contract: Contract, identifier: str, place: Place) -> None:
+def _expectation(config: CaseConfig, contract: Contract, identifier: str, node: Node) -> Json:
+    form = contract.form(config.input, node.place)
     try:
-        compare.check_operators(expect)
-        if not contract.score and contract.comparison.matches_everything(expect):
+        operators.check_operators(config.expect)
+        if not contract.score and contract.comparison(form).matches_everything(config.expect):
             raise ValueError('every output would match this expectation. Name a field, or say "ungraded: true".')
     except ValueError as error:
-        raise place.error(f'case "{identifier}": {error}') from None
+        raise node["expect"].error(f'case "{identifier}": {error}') from None
+    return config.expect if contract.score or contract.execute else form.output.with_schema_keys(config.expect)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.messages import as_text
 from pytest_llmcontract.decoding.backends import backend_of
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.suite.arm import Arm
@@ -35,21 +36,25 @@ def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict
             raise place.error(f"the prompt has {{{name}}}, which is sent as it stands. Write {{{{ {name} }}}}.")
     examples = {contract.example_question(example).strip(): example for example in prompt.examples}
     seen: dict[object, int] = {}
-    numbers = {}
+    numbers, chats = {}, []
     for case in cases:
-        contract.form(case.input, case.place)
+        form = contract.form(case.input, case.place)
         messages = contract.messages(case.input, case.place)
         question = _question(messages) if messages else input_digest(case.input)
-        numbers[case.id] = seen.setdefault(question, len(seen))
+        numbers[case.id] = seen.setdefault((question, id(form) if form.tools else None), len(seen))
+        chats += [(case, messages)] if prompt.code and is_asked else []
         example = examples.get(messages[-1]["content"].strip()) if examples and is_asked else None
         if example and case.role == "counted" and _same_inputs(example.input, case.input, prompt.inputs):
             raise case.place.error(
                 f'case "{case.id}" is also the few-shot example at {example.place}, so the model is shown its answer. '
                 "Change the example, or exclude the case."
             )
+    _refuse_built_examples(chats)
     if is_asked and prompt.parts and len(seen) == 1:
         differ = len({input_digest(case.input) for case in cases}) > 1
-        if differ or (given and not given & prompt.inputs):
+        if differ and prompt.code:
+            raise prompt.place.error(f"{prompt.code.reference} builds the same prompt for every case")
+        if differ or (given and not given & prompt.inputs and not prompt.code):
             unused = min(given - prompt.inputs or given)
             raise prompt.place.error(
                 f"the prompt is the same for every case. Put an input in it, such as {{{{ {unused} }}}}. {_OWN_PROMPT}"
@@ -57,8 +62,20 @@ def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict
     return numbers
 
 
+def _refuse_built_examples(chats: Sequence[tuple[Case, Sequence[Message]]]) -> None:
+    """In a prompt that a function builds, the examples are the earlier questions that every case has."""
+    earlier = [{turn["content"].strip() for turn in chat[:-1] if turn["role"] == "user"} for _, chat in chats]
+    examples = set.intersection(*earlier) if len(chats) > 1 else set()
+    for case, chat in chats:
+        if case.role == "counted" and chat[-1]["content"].strip() in examples:
+            raise case.place.error(
+                f'case "{case.id}" is also a few-shot example in its prompt, so the model is shown its answer. '
+                "Change the example, or exclude the case."
+            )
+
+
 def _question(messages: Sequence[Message]) -> int:
-    return hash(tuple((message["role"], message["content"].strip()) for message in messages))
+    return hash(tuple((message["role"], as_text(message).strip()) for message in messages))
 
 
 def _same_inputs(example: Mapping[str, Json], case: Mapping[str, Json], used: frozenset[str]) -> bool:

@@ -9,25 +9,27 @@ from pathlib import Path
 
 from pytest_llmcontract.contract.contract import read_contract
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX
-from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.config import (
     ArmConfig,
     GateConfig,
     Mode,
-    ModelConfig,
     SuiteConfig,
     read_config,
 )
 from pytest_llmcontract.loading.documents import Node, read_document
+from pytest_llmcontract.loading.extends import extended_suite
 from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import read_cases
 from pytest_llmcontract.suite.clusters import find_clusters
+from pytest_llmcontract.suite.judge import JudgeSettings, read_judge
+from pytest_llmcontract.suite.models import read_model
 from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.suite.prompt_checks import check_has_prompt, check_prompts
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Case, Model, Reasoning
+from pytest_llmcontract.values import Case
 
 SUFFIXES = (".suite.yaml", ".suite.yml")
+ITEM_METRICS = ("precision", "recall", "f1")
 _DEFAULT_ATTEMPTS = 3
 _AS_WRITTEN = Overrides()
 
@@ -43,6 +45,7 @@ class Suite:
     clusters: Mapping[str, str]
     """For each counted case that is not independent of all others, the name of its cluster."""
     config: SuiteConfig
+    judge: JudgeSettings | None
 
     @property
     def path(self) -> Path:
@@ -60,6 +63,11 @@ class Suite:
     def every_arm(self) -> Mapping[str, Arm]:
         return {**self.arms, **{arm.name: arm for arm in self.live_baselines.values()}}
 
+    @cached_property
+    def counted_arrays(self) -> frozenset[str]:
+        """The pointers at which gates count items."""
+        return frozenset(gate.at or "" for gate in self.gates.values() if gate.metric in ITEM_METRICS)
+
     def beside(self, ending: str) -> Path:
         """The suite's own file of another kind, such as NAME.lock.json."""
         name = self.path.name
@@ -76,21 +84,25 @@ def read_suite(path: Path, overrides: Overrides = _AS_WRITTEN) -> Suite:
 
 
 def suite_from(node: Node, overrides: Overrides = _AS_WRITTEN) -> Suite:
+    node = extended_suite(node)
     config = read_config(SuiteConfig, node)
-    arms = _arms(config, node, overrides)
-    tested = next(iter(arms.values()))
-    inputs = frozenset().union(*(arm.contract.prompt.inputs for arm in arms.values()))
-    cases = read_cases(node["cases"], tested.contract, inputs)
+    arms = read_arms(config, node, overrides)
+    cases = read_cases(node["cases"], next(iter(arms.values())).contract, prompt_inputs(arms))
     turns = check_prompts(arms.values(), cases)
     clusters = find_clusters(cases, turns, config.cluster, node["cluster"])
     gates = {name: _gate(name, gate, node["gates"][name], arms) for name, gate in (config.gates or {}).items()}
     compared = [arms[gate.arm] for gate in gates.values() if gate.arm and gate.versus == BASELINE]
     live = {arm.name: _on_baseline(arm, node, overrides) for arm in compared if overrides.baseline}
-    return Suite(node, arms, cases, gates, live, clusters, config)
+    judge = read_judge(node, [arm.contract for arm in arms.values()])
+    return Suite(node, arms, cases, gates, live, clusters, config, judge)
+
+
+def prompt_inputs(arms: Mapping[str, Arm]) -> frozenset[str]:
+    return frozenset().union(*(arm.contract.prompt.inputs for arm in arms.values()))
 
 
 def _on_baseline(arm: Arm, node: Node, overrides: Overrides) -> Arm:
-    written = _model(node["arms"][arm.name]["model"] if arm.written.model else node["model"])
+    written = read_model(node["arms"][arm.name]["model"] if arm.written.model else node["model"])
     twin = dataclasses.replace(arm, name=baseline_arm(arm.name), model=overrides.live_baseline(written))
     check_has_prompt(twin)
     return twin
@@ -109,10 +121,12 @@ def _gate(name: str, gate: GateConfig, node: Node, arms: Mapping[str, Arm]) -> G
     for key in ("min", "max", "above", "below"):
         if key in gate.model_fields_set and getattr(gate, key) is None:
             raise node[key].error(f'gate "{name}": {key} has no value')
-    return gate.model_copy(update={"arm": arm})
+    # With no `at`, the items are those of the whole output, as a list of calls has.
+    at = "" if gate.at is None and gate.metric in ITEM_METRICS else gate.at
+    return gate.model_copy(update={"arm": arm, "at": at})
 
 
-def _arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Arm]:
+def read_arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Arm]:
     if isinstance(config.arms, list) and len(set(config.arms)) < len(config.arms):
         raise node["arms"].error("an arm is listed twice")
     configs: dict[str, ArmConfig] = dict.fromkeys(config.arms, ArmConfig())
@@ -128,7 +142,7 @@ def _arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str, Ar
         if arm.model_fields_set & {"prompt", "align", "offer_abstain"}:
             align = here["align"] if "align" in arm.model_fields_set else None
             own = own.variant(prompt=here["prompt"], align=align, offer_abstain=arm.offer_abstain)
-        model = _model(here["model"] if arm.model else node["model"])
+        model = read_model(here["model"] if arm.model else node["model"])
         # The command line replaces the model under test, and leaves a control that has another one.
         if name == tested or not (arm.model or configs[tested].model):
             model = overrides.candidate(model)
@@ -153,14 +167,3 @@ def _check_arm(name: str, arm: ArmConfig, node: Node) -> None:
         raise node["engine"].error(f'arm "{name}": only a constrained arm has an engine')
     if arm.attempts and _mode(name, arm) not in ("resample", "retry"):
         raise node["attempts"].error(f'arm "{name}": only a resample or retry arm has attempts')
-
-
-def _model(node: Node) -> Model | None:
-    base = node.place.file.parent
-    if node.value is None or isinstance(node.value, str):
-        return Model(node.value, base) if node.value else None
-    config = read_config(ModelConfig, node)
-    fields = config.given()
-    fields["revision"] = None if config.revision is None else jsontext.spelling(config.revision)
-    fields["reasoning"] = config.reasoning and Reasoning(config.reasoning.end, config.reasoning.max_tokens)
-    return Model(base=base, **fields)

@@ -61,7 +61,7 @@ def load_code(reference: str, base: Path) -> Code:
     return Code(
         reference,
         getattr(module, name),
-        Path(module.__file__) if module.__file__ else None,
+        Path(file) if (file := getattr(module, "__file__", None)) else None,
         path.parent if path else None,
     )
 

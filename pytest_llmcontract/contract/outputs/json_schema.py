@@ -1,21 +1,22 @@
 """JSON that meets a schema."""
 
 from contextlib import suppress
+from functools import cached_property
 
-from pytest_llmcontract.contract.outputs.protocol import Abstain
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.contract.outputs.text import unfenced
 from pytest_llmcontract.languages import jsontext, schemas
 from pytest_llmcontract.languages.bundle import Bundle, bundle
 from pytest_llmcontract.languages.drawing import some_values
 from pytest_llmcontract.languages.narrowing import narrowed
 from pytest_llmcontract.languages.schemas import Schema
-from pytest_llmcontract.languages.validation import SchemaFault
+from pytest_llmcontract.languages.validation import SchemaFault, Validator
 from pytest_llmcontract.loading.documents import Node, read_document
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Constraint, Json, Whitespace
 
 
-class SchemaOutput:
+class SchemaOutput(Output):
     code: Code | None = None
     can_align = True
 
@@ -44,11 +45,18 @@ class SchemaOutput:
     def shown(self, model_schema: Json, abstain: Abstain | None) -> Json:
         return model_schema
 
-    def normalised(self, value: Json) -> Json:
-        return value
+    def part_problem(self, value: Json) -> str | None:
+        return self._part_validator.problem(value)
+
+    @cached_property
+    def _part_validator(self) -> Validator:
+        return Validator(schemas.without_required(self.schema))
 
     def parse(self, text: str, model_schema: Json) -> Json:
-        return jsontext.loads(text)
+        try:
+            return jsontext.loads(text)
+        except ValueError as error:
+            raise ValueError(f"not JSON: {error}") from None
 
     def write(self, value: Json, model_schema: Json, whitespace: Whitespace) -> str:
         return jsontext.dumps(schemas.in_schema_order(model_schema, value), whitespace)

@@ -1,13 +1,12 @@
 """What every kind of output provides."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.support.usercode import Code
-from pytest_llmcontract.values import Constraint, Json, Whitespace
+from pytest_llmcontract.values import Constraint, Json, Tool, ToolChoice, Whitespace
 
 
 @dataclass(frozen=True)
@@ -20,12 +19,25 @@ class Abstain:
         return bool(found) and all(jsontext.same(each, self.value) for each in found)
 
 
-class Output(Hashable, Protocol):
-    """`model_schema` is always `schema` as one arm's model sees it: after abstention, registries and alignment."""
+@dataclass(frozen=True)
+class ToolOffer:
+    definitions: list[Tool]
+    choice: ToolChoice
+    parallel: bool
 
-    @property
-    def schema(self) -> Json:
-        """What is known of the value's shape."""
+
+class Output(Protocol):
+    """`model_schema` is always `schema` as one arm's model sees it: after abstention, registries and alignment.
+
+    A kind that inherits from this gets the bodies below, which suit all but classes and tools.
+    """
+
+    schema: Json
+    """What is known of the value's shape."""
+    has_calls: bool = False
+    """Whether the value is a list of tool calls, whose order does not count."""
+    abstention: Abstain | None = None
+    """The abstention that comes with this kind."""
 
     @property
     def code(self) -> Code | None:
@@ -33,6 +45,9 @@ class Output(Hashable, Protocol):
 
     @property
     def can_align(self) -> bool: ...
+
+    def __hash__(self) -> int:
+        return id(self)
 
     def canonical(self) -> list[Json]:
         """The kind and its definition, without layout. Users' locks hold its hash."""
@@ -52,8 +67,33 @@ class Output(Hashable, Protocol):
     def shown(self, model_schema: Json, abstain: Abstain | None) -> Json:
         """What `{{ schema }}` prints."""
 
-    def normalised(self, value: Json) -> Json:
-        """A value or an expectation, with one spelling for what the caller reads as the same."""
+    def part_problem(self, value: Json) -> str | None:
+        """Why no valid value has these fields in it."""
+        return self.problem(value)
+
+    def fabrication(self, value: Json) -> str | None:
+        """How the value names something that does not exist."""
+        return None
+
+    def tools(self, shown: Json, abstain: Abstain | None) -> ToolOffer | None:
+        """What a request offers the model. `shown` is what `shown` gave."""
+        return None
+
+    def as_read(self, value: Json) -> Json:
+        """A valid value with its defaults, and with one spelling for what the caller reads as the same."""
+        return value
+
+    def expectation_as_read(self, expect: Json) -> Json:
+        """The same for the fields that an expectation names."""
+        return expect
+
+    def with_schema_keys(self, expect: Json) -> Json:
+        """An expectation with the schema's key for each field that it calls by another name."""
+        return expect
+
+    def as_written(self, value: Json) -> Json:
+        """A value in the spelling that the grammar has for it."""
+        return value
 
     def parse(self, text: str, model_schema: Json) -> Json:
         """The model's text as a value. Raises ValueError."""

@@ -1,32 +1,46 @@
-"""JSON that meets a Pydantic class: its schema first, and then its validators."""
+"""JSON that a Pydantic class accepts. Its schema only shapes the grammar."""
 
 import json
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from pytest_llmcontract.contract.compare import ANY
 from pytest_llmcontract.contract.outputs.json_schema import SchemaOutput, bundle_at
 from pytest_llmcontract.contract.outputs.protocol import Abstain
+from pytest_llmcontract.contract.outputs.pydantic_reading import ClassReader, NotAPart, core_nodes
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.bundle import Bundle
-from pytest_llmcontract.languages.narrowing import DECIMAL, unmarked
+from pytest_llmcontract.languages.narrowing import DECIMAL, ZONE, narrowed, unmarked
 from pytest_llmcontract.languages.schemas import Schema
+from pytest_llmcontract.languages.validation import Validator
 from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Json, UserError
 
 
-class _MarkingDecimals(GenerateJsonSchema):
+class _Marking(GenerateJsonSchema):
+    """Marks the places where the class and its JSON Schema differ, so that the grammar can follow the class."""
+
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         made = super().decimal_schema(schema)
         for branch in made.get("anyOf", ()):
             if branch.get("type") == "string":
                 branch[DECIMAL] = True
         return made
+
+    def datetime_schema(self, schema: Any) -> dict[str, Any]:
+        return super().datetime_schema(schema) | _zone(schema)
+
+    def time_schema(self, schema: Any) -> dict[str, Any]:
+        return super().time_schema(schema) | _zone(schema)
+
+
+def _zone(schema: Any) -> dict[str, str]:
+    return {None: {ZONE: "optional"}, "naive": {ZONE: "never"}}.get(schema.get("tz_constraint"), {})
 
 
 class PydanticOutput(SchemaOutput):
@@ -35,7 +49,17 @@ class PydanticOutput(SchemaOutput):
     def __init__(self, bundled: Bundle, code: Code, adapter: "pydantic.TypeAdapter[Any]", timeout: float) -> None:
         super().__init__(bundled)
         self.code, self._adapter, self._timeout = code, adapter, timeout
-        self._has_decimals = any(DECIMAL in node for _, node in schemas.walk(self.schema))
+        self._reader = ClassReader(adapter.core_schema)
+        # One output is asked about several times in a row.
+        self._validated = lru_cache(maxsize=4)(self._validate)
+        self._expectations: dict[str, Json] = {}
+
+    @property
+    def has_validators(self) -> bool:
+        """Whether code of the user's has a say, beyond what the schema shows."""
+        named = (node.get("function") for node in core_nodes(self._adapter.core_schema))
+        modules = (getattr(each, "__module__", None) or "" for each in named if callable(each))
+        return any(not module.startswith("pydantic") for module in modules)
 
     def canonical(self) -> list[Json]:
         return ["schema", unmarked(self.schema)]
@@ -43,49 +67,82 @@ class PydanticOutput(SchemaOutput):
     def shown(self, model_schema: Json, abstain: Abstain | None) -> Json:
         return unmarked(model_schema)
 
-    def normalised(self, value: Json) -> Json:
-        return self._decimals_as_numbers(value, schemas.at(self.schema, ())) if self._has_decimals else value
-
-    def _decimals_as_numbers(self, value: Json, nodes: list[Schema]) -> Json:
-        def inside(item: Json, step: object) -> Json:
-            return self._decimals_as_numbers(item, schemas.children(self.schema, nodes, str(step)))
-
-        if isinstance(value, dict) and isinstance(value.get(ANY), list):
-            return {ANY: [self._decimals_as_numbers(option, nodes) for option in value[ANY]]}
-        if isinstance(value, dict):
-            return {key: inside(item, key) for key, item in value.items()}
-        if isinstance(value, list):
-            return [inside(item, index) for index, item in enumerate(value)]
-        texts = [
-            DECIMAL in node
-            for node in nodes
-            if node.get("type") == "string" and value in (schemas.members(node) or [value])
-        ]
-        if isinstance(value, str) and texts and all(texts) and jsontext.NUMBER.fullmatch(value):
-            with suppress(ValueError):
-                return jsontext.loads(value)
-        return value
-
     def problem(self, value: Json, abstain: Abstain | None = None) -> str | None:
-        if problem := super().problem(value):
-            return problem
+        return self._validated(jsontext.dumps(value))[0]
+
+    def as_read(self, value: Json) -> Json:
+        problem, reading = self._validated(jsontext.dumps(value))
+        return value if problem else reading
+
+    def _validate(self, text: str) -> tuple[str | None, Json]:
         with self.code.running(self._timeout):
             try:
-                self._adapter.validate_json(jsontext.dumps(value))
+                return None, self._reader.instance(self._adapter.validate_json(text), jsontext.loads(text))
             except pydantic.ValidationError as failure:
                 error = failure.errors()[0]
-                return pointer.located(error["loc"], error["msg"])
-        return None
+                return pointer.located(error["loc"], error["msg"]), None
+
+    def part_problem(self, value: Json) -> str | None:
+        found = self._read_part(value)
+        return str(found) if isinstance(found, NotAPart) else None
+
+    def expectation_as_read(self, expect: Json) -> Json:
+        found = self._read_part(expect)
+        return expect if isinstance(found, NotAPart) else found
+
+    def with_schema_keys(self, expect: Json) -> Json:
+        with suppress(NotAPart), self.code.running(self._timeout):
+            return self._reader.expectation(expect, keys_only=True)
+        return expect
+
+    def _read_part(self, expect: Json) -> Json:
+        if (key := jsontext.dumps(expect)) not in self._expectations:
+            with self.code.running(self._timeout):
+                try:
+                    self._expectations[key] = self._reader.expectation(expect)
+                except NotAPart as refusal:
+                    self._expectations[key] = refusal.with_traceback(None)
+        return self._expectations[key]
+
+    def as_written(self, value: Json) -> Json:
+        value = self.with_schema_keys(value)
+        return self._respelt(value, self.expectation_as_read(value), schemas.at(self.schema, ()))
+
+    def _respelt(self, value: Json, read: Json, nodes: list[Schema]) -> Json:
+        """The class takes more spellings than the grammar has, such as "7" for 7 and a space inside a datetime."""
+        if isinstance(value, dict | list):
+            keys = list(value) if isinstance(value, dict) else list(range(len(value)))
+            is_alike = type(read) is type(value) and len(read) == len(value)
+            twins = (
+                list(read.values() if isinstance(read, dict) else read) if is_alike else [value[key] for key in keys]
+            )
+            items = [
+                self._respelt(value[key], twin, schemas.children(self.schema, nodes, str(key)))
+                for key, twin in zip(keys, twins, strict=True)
+            ]
+            return dict(zip(keys, items, strict=True)) if isinstance(value, dict) else items
+        texts = [n for n in nodes if n.get("type") == "string" and value in (schemas.members(n) or [value])]
+        if not isinstance(value, str) or not schemas.types(nodes):
+            return value
+        if texts and all(DECIMAL in node for node in texts) and jsontext.NUMBER.fullmatch(value):
+            with suppress(ValueError):
+                return jsontext.loads(value)
+        is_off = all(Validator(narrowed(node)).problem(value) for node in texts if "format" in node or DECIMAL in node)
+        is_special = all("format" in node or DECIMAL in node for node in texts)
+        return read if is_special and is_off else value
+
+
+def class_output(kind: Any, code: Code, node: Node, timeout: float) -> PydanticOutput:
+    try:
+        with code.running(None):
+            adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
+            schema = adapter.json_schema(schema_generator=_Marking)
+    except UserError as error:
+        raise node.error(f"cannot make a JSON Schema: {error}") from None
+    bundled = bundle_at(Node(json.loads(json.dumps(schema)), node.place), by_hand=False)
+    return PydanticOutput(bundled, code, adapter, timeout)
 
 
 def read_pydantic(node: Node, timeout: float) -> PydanticOutput:
     code = code_at(node)
-    try:
-        with code.running(None):
-            adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(code.target)
-            schema = adapter.json_schema(schema_generator=_MarkingDecimals)
-    except UserError as error:
-        raise node.error(f"cannot make a JSON Schema: {error}") from None
-    return PydanticOutput(
-        bundle_at(Node(json.loads(json.dumps(schema)), node.place), by_hand=False), code, adapter, timeout
-    )
+    return class_output(code.target, code, node, timeout)

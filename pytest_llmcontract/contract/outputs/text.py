@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 
-from pytest_llmcontract.contract.outputs.protocol import Abstain
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.values import Constraint, Json, Whitespace
 
@@ -15,7 +15,7 @@ def unfenced(text: str) -> str:
     return (fenced[1] if (fenced := _FENCED.search(text)) else text).strip()
 
 
-class TextOutput(ABC):
+class TextOutput(Output, ABC):
     schema: Json = {"type": "string"}  # noqa: RUF012
     code = None
     can_align = False
@@ -52,9 +52,6 @@ class TextOutput(ABC):
         return (
             model_schema["enum"] if "enum" in model_schema else self.constraint(model_schema, abstain, "spaced").source
         )
-
-    def normalised(self, value: Json) -> Json:
-        return value
 
     def parse(self, text: str, model_schema: Json) -> Json:
         return text

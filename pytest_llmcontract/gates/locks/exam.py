@@ -13,9 +13,10 @@ from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.arm import Arm
+from pytest_llmcontract.suite.judge import JudgeSettings
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.usercode import Code
-from pytest_llmcontract.values import Case, Json
+from pytest_llmcontract.values import Case, Json, Model
 
 Exam = dict[str, dict[str, Json]]
 """Each part of the exam by name, such as `gate "x"`, with its fields."""
@@ -49,8 +50,10 @@ def exam_of(suite: Suite, hasher: CodeHasher) -> Exam:
         "contract": _contract(tested.contract, hasher) | _given({"cluster": suite.config.cluster}),
         "arm under test": _method(tested) | {"name": tested.name},
     }
+    if suite.judge:
+        exam["judge"] = _judge(suite.judge, hasher)
     if freeze := suite.config.freeze:
-        exam["frozen candidate"] = {k: v for k, v in _candidate(tested).items() if k.partition(".")[0] in freeze}
+        exam["frozen candidate"] = {k: v for k, v in _candidate(tested, suite).items() if k.partition(".")[0] in freeze}
     exam |= {f'control arm "{arm.name}"': _control(arm, suite, hasher) for arm in control_arms(suite)}
     exam |= {f'gate "{name}"': gate_rule(gate) for name, gate in sorted(suite.gates.items())}
     return exam | cases_of(sorted(suite.cases, key=lambda case: case.id), tested.contract, hasher)
@@ -91,7 +94,7 @@ def _contract(contract: Contract, hasher: CodeHasher) -> dict[str, Json]:
         "output schema": contract.fixed_output and hasher.output(contract.fixed_output),
         "abstain": contract.abstain and dataclasses.astuple(contract.abstain),
         "compare": {
-            pointer.spell(at): rule.model_dump(exclude_unset=True) for at, rule in contract.comparison.rules.items()
+            pointer.spell(at): rule.model_dump(exclude_unset=True) for at, rule in contract.compare.rules.items()
         },
     }
     for registry in contract.registries:
@@ -100,21 +103,44 @@ def _contract(contract: Contract, hasher: CodeHasher) -> dict[str, Json]:
             registry.ground,
             *filter(None, [registry.reading]),
         ]
-    code = {
-        key: each and hasher.code(each) for key, each in {"execute": contract.execute, "scorer": contract.score}.items()
-    }
+    code = {name: hasher.code(each) for name, each in contract.grading_code.items()}
     return {key: fingerprint(value) for key, value in _given(parts).items()} | _given(code)
+
+
+def _judge(judge: JudgeSettings, hasher: CodeHasher) -> dict[str, Json]:
+    checks = sorted([*check.pair[1:], check.answer, check.pair.question] for check in judge.checks)
+    return {"model": _model(judge.model), "max_error": judge.max_error} | _given(
+        {
+            "weights": (weights := judge.weights) and fingerprint(weights),
+            "code": (code := judge.code) and hasher.code(code),
+            "checks": checks and fingerprint(checks),
+        }
+    )
+
+
+def _model(model: Model | None) -> str:
+    return fingerprint(
+        model and {k: v for k, v in dataclasses.asdict(model).items() if k not in ("base", "timeout") and v}
+    )
 
 
 def _method(arm: Arm) -> dict[str, Json]:
     return {"mode": arm.mode, "attempts": arm.attempts, "offer_abstain": arm.contract.offer_abstain}
 
 
-def _candidate(arm: Arm) -> dict[str, Json]:
-    model = arm.model and {k: v for k, v in dataclasses.asdict(arm.model).items() if k not in ("base", "timeout") and v}
+def _candidate(arm: Arm, suite: Suite) -> dict[str, Json]:
+    contract, built = arm.contract, {}
+    # These have no text of their own to hash. Regression cases are left out, since they may be added freely.
+    cases = sorted((case for case in suite.cases if case.role == "counted"), key=lambda case: case.id)
+    if contract.prompt.code:
+        built["prompt.code"] = fingerprint([arm.messages(case) for case in cases])
+    if contract.has_tools:
+        offers = {id(offer): offer for case in cases if (offer := contract.form(case.input, case.place).tools)}
+        built["prompt.tools"] = fingerprint([offer.definitions for offer in offers.values()])
     prompt = {key: arm.contract.prompt.parts.get(key) for key in ("system", "examples", "user", "messages")}
     return {
-        "model": fingerprint(model),
+        "model": _model(arm.model),
+        **built,
         **{f"prompt.{key}": fingerprint(node and node.value) for key, node in prompt.items()},
         "align": fingerprint(arm.contract.align.value or None),
         "align.whitespace": arm.contract.whitespace,
@@ -125,8 +151,10 @@ def _candidate(arm: Arm) -> dict[str, Json]:
 
 def _control(arm: Arm, suite: Suite, hasher: CodeHasher) -> dict[str, Json]:
     """What it shares with the arm under test is the candidate, and stays free. The rest is frozen."""
-    own = {*_overrides(arm), *_overrides(suite.tested)} - ({"decoding.engine"} if not arm.engine else set())
-    frozen = {key: value for key, value in _candidate(arm).items() if key in own}
+    own = {*_overrides(arm, suite), *_overrides(suite.tested, suite)} - (
+        {"decoding.engine"} if not arm.engine else set()
+    )
+    frozen = {key: value for key, value in _candidate(arm, suite).items() if key in own}
     if arm.written.contract or suite.tested.written.contract:
         frozen |= _contract(arm.contract, hasher)
         if not arm.contract.fixed_output:
@@ -136,10 +164,10 @@ def _control(arm: Arm, suite: Suite, hasher: CodeHasher) -> dict[str, Json]:
     return _method(arm) | frozen
 
 
-def _overrides(arm: Arm) -> Iterator[str]:
+def _overrides(arm: Arm, suite: Suite) -> Iterator[str]:
     for key, value in arm.written.given().items():
         if key == "contract":
-            yield from (name for name in _candidate(arm) if name.startswith(("prompt", "align")))
+            yield from (name for name in _candidate(arm, suite) if name.startswith(("prompt", "align")))
         elif key in ("prompt", "decoding") and value:
             yield from (f"{key}.{part}" for part in value.given())
         else:

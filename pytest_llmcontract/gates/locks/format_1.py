@@ -38,7 +38,7 @@ def migrated(stored: Exam, suite: Suite, today: Exam) -> Exam:
 def uncovered(suite: Suite, grading: GradingCode) -> list[str]:
     """The code that grades, and of which the lock has no hash."""
     contracts = [arm.contract for arm in [suite.tested, *control_arms(suite)]]
-    codes = [*output_classes(suite), *(code for each in contracts for code in (each.execute, each.score) if code)]
+    codes = [*output_classes(suite), *(code for each in contracts for code in each.grading_code.values())]
     labels = {f'the metric "{name}"' for name in grading.metrics}
     for code in codes:
         covered, found = {file.resolve() for file in _trees(code)}, grading.of(code)

@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.operators import answers
 from pytest_llmcontract.gates.locks.dependencies import Dependencies
-from pytest_llmcontract.generation.gold import answers
 from pytest_llmcontract.grading.grader import PluginMetric
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.suite.suite import Suite
@@ -92,7 +92,8 @@ class GradingCode:
         """From the suite's folder, and with `lock_files` applied."""
         folder = self._suite.path.parent.resolve()
         for index, pattern in enumerate(self._suite.config.lock_files):
-            matched = {Path(os.path.normpath(path)) for path in _glob(folder, pattern.removeprefix("!"))}
+            start = self._suite.node["lock_files"].place.file.parent.resolve()
+            matched = {Path(os.path.normpath(path)) for path in _glob(start, pattern.removeprefix("!"))}
             if not matched and not pattern.startswith("!"):
                 raise self._suite.node["lock_files"][index].error(f'lock_files: no file matches "{pattern}"')
             paths = paths - matched if pattern.startswith("!") else paths | matched
@@ -135,6 +136,9 @@ class GradingCode:
         with suppress(UserError, Invalid):
             if contract.score:
                 contract.score.call(answer, case, timeout=contract.timeout)
+        with suppress(UserError):
+            if contract.compare.scorers:
+                contract.comparison(contract.form(case.input, case.place)).mismatches(case.expect, answer)
         result = Result(case.id, "", 0, jsontext.spelling(value), "correct", value, answer=answer, expect=case.expect)
         for name, metric in self.metrics.items():
             with suppress(UserError, Invalid), guarded(name, contract.timeout):

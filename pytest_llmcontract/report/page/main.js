@@ -35,8 +35,24 @@ function flips(suite, browser) {
 }
 
 function abstention(suite) {
-  const rows = suite.arms.flatMap((arm) => Object.entries(arm.abstention ?? {}).map(([kind, counts]) => [arm.name, kind, ...counts]));
+  const rows = suite.arms.flatMap((arm) => Object.entries(arm.abstention || {}).map(([kind, counts]) => [arm.name, kind, ...counts]));
   return rows.length > 0 && section("Abstention", table(["Arm", "Cases", "Abstained", "Right", "Wrong", "Not valid"], rows));
+}
+
+function toolCalls(suite) {
+  const arms = suite.arms.filter((arm) => arm.tools?.taken.length);
+  const code = (text) => el("code", {}, text);
+  const view = ({ taken, arguments: wrong }) => {
+    const mixedUp = taken.filter(([expected, got]) => expected !== got);
+    const right = taken.filter(([expected, got]) => expected === got);
+    return el("div", { className: "columns" },
+      el("div", {}, el("h3", {}, "Which tool was taken"),
+        table(["Expected", "Taken", "Times"], [...mixedUp, ...right].slice(0, 40).map(([expected, got, count]) => [code(expected), expected === got ? badge("correct", "the same") : code(got), count]))),
+      el("div", {}, el("h3", {}, "Wrong arguments of the right tool"), wrong.length
+        ? table(["Tool", "Argument", "Wrong"], wrong.slice(0, 40).map(([tool, name, count, calls]) => [code(tool), code(name), `${count} of ${calls}`]))
+        : soft("None.")));
+  };
+  return arms.length > 0 && section("Tool calls", arms.map((arm, index) => folded(arm.name, () => view(arm.tools), { open: index === 0 })));
 }
 
 function fields(suite) {
@@ -67,7 +83,7 @@ function suiteView(suite) {
     verdicts(suite, browser),
     section("Outcomes by arm", outcomeChart(suite.arms), table(suite.metrics[0], suite.metrics.slice(1))),
     byArm(suite, "Accuracy by slice", "Slice", (arm) => arm.slices),
-    flips(suite, browser), abstention(suite), fields(suite), changes(suite), browser.element,
+    flips(suite, browser), abstention(suite), toolCalls(suite), fields(suite), changes(suite), browser.element,
   ];
 }
 
