@@ -58,3 +58,39 @@ def test_a_second_run_sees_an_edit_to_a_helper(project):
     for text, verdict in (('{"a": 0}', "pass"), ('{"a": 100}', "fail")):
         project.write("answers.py", f"reply = lambda request: {text!r}")
         assert pytest_llmcontract.run(SUITE).verdict == verdict
+
+
+def test_a_function_may_be_passed_as_the_model_and_as_the_baseline(project):
+    project.suite(numbered(2), gates={"g": {"metric": "accuracy", "versus": "baseline", "min": 0}})
+    models = [lambda request, wrong=wrong: json.dumps({"a": int(request.case_id[1:]) + wrong}) for wrong in (0, 1)]
+    assert pytest_llmcontract.run(SUITE, model=models[0], baseline=models[1]).gates["g"].value == 1
+    assert pytest_llmcontract.run(SUITE, model=models[1], baseline=models[0]).verdict == "fail"
+    assert pytest_llmcontract.run(SUITE, model=models[0], baseline=models[0]).gates["g"].verdict == "inconclusive"
+
+
+NOTEBOOK = f"""
+import asyncio, pytest_llmcontract
+
+async def model(request):
+    await asyncio.sleep(0.01)
+    return '{{"a": %s}}' % request.case_id[1:].replace("3", "0")
+
+await asyncio.sleep(0)
+by_name = pytest_llmcontract.run("{SUITE}", model="python:__main__:model")
+report = pytest_llmcontract.run("{SUITE}", model=model)
+assert asyncio.get_running_loop() and by_name.rows() == report.rows()
+report
+"""
+
+
+def test_it_shows_a_table_in_a_real_jupyter_kernel(project):
+    project.suite(gates={"g": GATES["g"]})
+    script = (
+        "import json, sys; from jupyter_client.manager import run_kernel\n"
+        "with run_kernel() as kernel:\n"
+        "    kernel.execute_interactive(sys.argv[1], timeout=90, output_hook=lambda m: print(json.dumps(m['content'])))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, NOTEBOOK], capture_output=True, text=True, timeout=180)
+    shown = [content["data"] for content in map(json.loads, done.stdout.splitlines()) if "data" in content]
+    assert shown, done.stdout + done.stderr
+    assert "<td>g</td><td>pass</td><td>accuracy 90.0% (9/10)" in shown[0]["text/html"]

@@ -81,8 +81,8 @@ class Pairing:
         waiting = deque([start])
         while waiting:
             wanted = waiting.popleft()
-            lists = [self._holders.get(feature, []) for feature in self._expected[wanted].needed]
-            candidates: list[int] = min(lists or [self._all], key=len)
+            holders = [self._holders.get(feature, []) for feature in self._expected[wanted].needed]
+            candidates = sorted([*holders, self._all], key=len)[0]
             for got in sorted(candidates, key=self._owners.__contains__):
                 if got in seen or not matches(wanted, got):
                     continue

@@ -27,7 +27,7 @@ class JudgeErrors:
 
 def measure_judge(judge: JudgeSettings, ask: AskJudge) -> list[JudgeErrors]:
     """Raises JudgeFailed. Equal values never reach a judge, so they say nothing of it."""
-    checks = [check for check in judge.checks if check.pair.expected != check.pair.actual]
+    checks = [check for check in judge.checks if check.reaches_the_judge]
     verdicts = ask(check.pair for check in checks)
     questions = dict.fromkeys(check.pair.question for check in checks)
     return [_errors([check for check in checks if check.pair.question == each], verdicts) for each in questions]

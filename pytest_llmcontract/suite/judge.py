@@ -31,6 +31,10 @@ class JudgeCheck:
     answer: bool
     place: Place
 
+    @property
+    def reaches_the_judge(self) -> bool:
+        return self.pair.expected != self.pair.actual
+
 
 @dataclass(frozen=True)
 class JudgeSettings:
@@ -87,10 +91,13 @@ def _read_checks(node: Node, config: TableConfig | str, questions: Mapping[str, 
         if (first := checks.setdefault(pair, JudgeCheck(pair, answer, place))).answer != answer:
             raise place.error(f"this pair is also at {first.place}, with the other answer")
     for at, question in questions.items():
-        for answer in {True, False} - {check.answer for check in checks.values() if check.pair.question == question}:
+        for answer in {True, False} - {
+            check.answer for check in checks.values() if check.reaches_the_judge and check.pair.question == question
+        }:
             word, other = ("yes", "no") if answer else ("no", "yes")
             raise node.error(
-                f'no pair for "{at}" has the answer {word}, so a judge that always says {other} would pass'
+                f'no pair of different values for "{at}" has the answer {word}, '
+                f"so a judge that always says {other} would pass"
             )
     return list(checks.values())
 

@@ -7,12 +7,15 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from pytest_llmcontract.support import file_access
 from pytest_llmcontract.support.files import is_installed
 
 _contested: set[str] = set()
 """The names that can be imported from any folder of user code."""
 _set_aside: dict[tuple[Path, str], dict[str, ModuleType]] = {}
 _imported: dict[str, tuple[Path, int | None]] = {}
+_read: dict[Path, int | None] = {}
+"""The files that the user's code has read, and may have kept, such as a prompt."""
 _foreign: dict[tuple[Path, str, str], bool] = {}
 
 
@@ -64,7 +67,8 @@ def _is_foreign(name: str, folder: Path) -> bool:
 @contextmanager
 def reloading_edits() -> Iterator[None]:
     """For a process with many runs. Once one of the user's files is edited, what earlier runs imported is forgotten."""
-    if any(_stamp(file) != stamp for file, stamp in _imported.values()):
+    if any(_stamp(file) != stamp for file, stamp in [*_imported.values(), *_read.items()]):
+        _read.clear()
         for name in _imported:
             sys.modules.pop(name, None)
         _imported.clear()
@@ -84,6 +88,9 @@ def reloading_edits() -> Iterator[None]:
         for name, file in files.items():
             if file and file.endswith(".py") and not is_installed(Path(file)):
                 _imported.setdefault(name, (Path(file), _stamp(Path(file))))
+        accesses = file_access.accesses()
+        for path in {each.path for each in accesses} - {each.path for each in accesses if each.writes}:
+            _read.setdefault(path, _stamp(path))
 
 
 def _stamp(file: Path) -> int | None:

@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
-from pytest_llmcontract.contract.operators import answers
+from pytest_llmcontract.contract.operators import answers, expected_at
 from pytest_llmcontract.gates.locks.dependencies import Dependencies
 from pytest_llmcontract.grading.grader import PluginMetric
-from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support import file_access
 from pytest_llmcontract.support.usercode import Code, guarded
@@ -136,9 +136,11 @@ class GradingCode:
         with suppress(UserError, Invalid):
             if contract.score:
                 contract.score.call(answer, case, timeout=contract.timeout)
-        with suppress(UserError):
-            if contract.compare.scorers:
-                contract.comparison(contract.form(case.input, case.place)).mismatches(case.expect, answer)
+        for at, rule in contract.compare.rules.items():
+            for (_, found), expected in zip(pointer.find(answer, at), expected_at(case.expect, at), strict=False):
+                with suppress(UserError, Invalid):
+                    if rule.score:
+                        contract.compare.scorers[rule.score].call(found, expected, timeout=contract.timeout)
         result = Result(case.id, "", 0, jsontext.spelling(value), "correct", value, answer=answer, expect=case.expect)
         for name, metric in self.metrics.items():
             with suppress(UserError, Invalid), guarded(name, contract.timeout):
