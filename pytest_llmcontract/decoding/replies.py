@@ -1,11 +1,14 @@
-"""Replies that arrive as whole text, and whether one is an answer that may be scored."""
+"""Replies that arrive whole, as text or as calls, and whether one is an answer that may be scored."""
 
 import dataclasses
 import enum
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_llmcontract.values import Generation, Reasoning
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.support.text import clip
+from pytest_llmcontract.values import Generation, Json, Reasoning, Tool
 
 # A model that says nothing still writes its end token, which a server may count.
 _TOKENS_OF_SILENCE = 2
@@ -20,6 +23,14 @@ class Finish(enum.Enum):
     TOOL_CALL = enum.auto()
     FAILED = enum.auto()
     UNKNOWN = enum.auto()
+
+
+@dataclass(frozen=True)
+class WrittenCall:
+    """A tool call whose arguments have not been read yet."""
+
+    name: str
+    arguments: str
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,26 @@ class Reply:
     served_model: str | None = None
     fingerprint: str | None = None
     notes: tuple[str, ...] = ()
+    calls: tuple[WrittenCall, ...] = ()
+    broken_call: str | None = None
+    """What the server said of a call that it could not read."""
+    transcript: str | None = None
+    """All that the model wrote, before the server took the calls out, where the server tells."""
+    ignores_strict: bool = False
+    """Whether it is known that nothing kept the calls to their tools' schemas."""
 
     @property
     def is_blank(self) -> bool:
         return not (self.text or "").strip()
+
+    @property
+    def wrote_something(self) -> bool:
+        return (self.completion_tokens or 0) > _TOKENS_OF_SILENCE
+
+    def writings(self) -> list[str]:
+        """Each text that holds a part of the answer."""
+        in_calls = [text for call in self.calls for text in (call.name, call.arguments)]
+        return [text for text in (self.text, *in_calls, self.broken_call) if text]
 
     def problem(self) -> str | None:
         """Why this says nothing about the model's skill. It may quote the server."""
@@ -62,7 +89,7 @@ class Reply:
             return f"the reply has no content: the answer went to {' and '.join(self.other_fields)}"
         if self.text is None:
             return "the reply has no content: it is null or missing"
-        if not self.text and (self.completion_tokens or 0) > _TOKENS_OF_SILENCE:
+        if not self.text and self.wrote_something:
             return f"the reply has no content, though the model wrote {self.completion_tokens:,} tokens"
         return None
 
@@ -75,6 +102,31 @@ class Reply:
             served_model=self.served_model,
         )
         return split_thinking(whole, reasoning)
+
+
+def with_calls(generation: Generation, calls: Sequence[WrittenCall], tools: Sequence[Tool]) -> Generation:
+    """Whether each call fits a tool is for the contract to judge. Here it only has to be readable."""
+    try:
+        read = [{"name": call.name, "arguments": _arguments(call, tools)} for call in calls]
+    except ValueError as fault:
+        return dataclasses.replace(generation, unreadable=str(fault))
+    return dataclasses.replace(generation, calls=jsontext.dumps(read))
+
+
+def _arguments(call: WrittenCall, tools: Sequence[Tool]) -> Json:
+    if not call.name:
+        raise ValueError(f"a call names no tool: {clip(call.arguments, 80)}")
+    schema = next((tool["function"]["parameters"] for tool in tools if tool["function"]["name"] == call.name), {})
+    if not call.arguments.strip() and not schema.get("properties"):
+        return {}
+    what = f"the arguments of {clip(call.name, 80)}"
+    try:
+        arguments = jsontext.loads(call.arguments)
+    except ValueError as fault:
+        raise ValueError(f"{what} are not JSON ({fault}): {clip(call.arguments, 80)}") from None
+    if not isinstance(arguments, dict):
+        raise ValueError(f"{what} are not an object: {clip(call.arguments, 80)}")
+    return arguments
 
 
 def split_thinking(generation: Generation, reasoning: Reasoning | None) -> Generation:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, Resources
+from pytest_llmcontract.decoding.backends.function_calls import check_calls, returned_calls
 from pytest_llmcontract.decoding.replies import split_thinking
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.import_scope import imports_from
@@ -68,12 +69,13 @@ class FunctionDecoder:
             if inspect.isawaitable(reply):
                 running[self._loop.create_task(self._await(reply))] = index
             else:
-                yield index, self._generation(reply)
+                yield index, self._generation(reply, request)
             while len(running) >= (self._batch if index + 1 < len(requests) else 1):
                 with imports_from(self._code.folder):
                     finished, _ = self._run(asyncio.wait(running, return_when="FIRST_COMPLETED"))
                 for task in finished:
-                    yield running.pop(task), self._generation(task.result())
+                    ended = running.pop(task)
+                    yield ended, self._generation(task.result(), requests[ended])
 
     def close(self) -> None:
         tasks = asyncio.all_tasks(self._loop)
@@ -95,7 +97,8 @@ class FunctionDecoder:
         return self._loop.run_until_complete(waiting)
 
     def _call(self, request: Request) -> object:
-        own = dataclasses.replace(request, messages=copy.deepcopy(request.messages), input=copy.deepcopy(request.input))
+        messages, values, tools = copy.deepcopy((request.messages, request.input, request.tools))
+        own = dataclasses.replace(request, messages=messages, input=values, tools=tools)
         try:
             return self._code.call(own, timeout=self._settings.timeout)
         except (UserError, Invalid) as error:
@@ -111,16 +114,24 @@ class FunctionDecoder:
             late = f"{self._code.reference} did not return within {self._settings.timeout:g} s"
             return Generation(error=late if deadline.expired() else str(error))
 
-    def _generation(self, reply: object) -> Generation:
+    def _generation(self, reply: object, request: Request) -> Generation:
+        try:
+            return self._read(reply, request)
+        except ValueError as fault:
+            return Generation(error=f"{self._code.reference} returned {fault}")
+
+    def _read(self, reply: object, request: Request) -> Generation:
+        """Raises ValueError, which says what was returned."""
         if isinstance(reply, str):
             return split_thinking(Generation(reply), self._settings.reasoning)
-        if isinstance(reply, Generation) and isinstance(reply.text, str) and isinstance(reply.tokens, int | None):
-            return reply
-        if isinstance(reply, Generation):
-            return Generation(
-                error=f"{self._code.reference} returned a Generation whose text or tokens has a wrong type"
-            )
-        return Generation(error=f"{self._code.reference} returned {type(reply).__name__}, not str")
+        if isinstance(reply, list) and request.tools:
+            return returned_calls(reply, request.tools)
+        if not isinstance(reply, Generation):
+            raise ValueError(f"{type(reply).__name__}, not str" + (" or a list of calls" if request.tools else ""))
+        if not (isinstance(reply.text, str) and isinstance(reply.tokens, int | None)):
+            raise ValueError("a Generation whose text or tokens has a wrong type")
+        check_calls(reply, request.tools)
+        return reply
 
 
 def _identity(code: Code) -> str:
