@@ -1,6 +1,7 @@
 """A scripted HTTP server on loopback, and the replies of an OpenAI-compatible one."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -61,6 +62,12 @@ def failure(status, message, **more):
     return status, {}, json.dumps({"error": {"message": message} | more})
 
 
+def calling(*calls, finish="tool_calls", text=None, **usage):
+    """Each call is a name and its arguments, which go into the reply as they are."""
+    entries = [{"id": "c", "type": "function", "function": {"name": name, "arguments": given}} for name, given in calls]
+    return completion(text, finish, {"tool_calls": entries}, **usage)
+
+
 def asked(body):
     return body["messages"][-1]["content"]
 
@@ -84,6 +91,36 @@ def enforcing(answer):
         if PROBE in str(sent_schema(body)):
             return completion(json.dumps({"probe": PROBE}))
         return completion("Hello!") if is_greeting(body) else answer(body)
+
+    return respond
+
+
+def probe_call(tools):
+    """What a strict server's model calls in a probe with these tools, by name. None if it is not a probe."""
+    if PROBE in str(tools):
+        return "record", json.dumps({"probe": PROBE})
+    return ("record_zq7", '{"word": "hello"}') if "record_zq7" in tools else None
+
+
+def tools_objection(tools, earlier_names=()):
+    """Why OpenAI would refuse these tools, each a schema and whether it is strict by its name, or None."""
+    if odd := [name for name in (*tools, *earlier_names) if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name)]:
+        return f"the name {odd[0]} does not match the pattern"
+    return next(filter(None, (strict_mode_objection(schema) for schema, strict in tools.values() if strict)), None)
+
+
+def sent_tools(body):
+    functions = [tool["function"] for tool in body.get("tools", ())]
+    return {each["name"]: (each["parameters"], each.get("strict", False)) for each in functions}
+
+
+def with_tools(answer):
+    """A server that passes the probes for tools. `answer` gets the cases."""
+
+    def respond(body):
+        if call := probe_call(sent_tools(body)):
+            return calling(call)
+        return enforcing(answer)(body)
 
     return respond
 

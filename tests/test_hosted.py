@@ -291,7 +291,9 @@ def test_a_missing_key_is_named(provider, monkeypatch):
 
 @only("openai-chat")
 def test_other_providers(provider):
-    provider.api.read = lambda body: SimpleNamespace(schema=None, tool=None, strict=False, question="x")
+    provider.api.read = lambda body: SimpleNamespace(
+        schema=None, tool=None, tools={}, earlier_names=[], strict=False, question="x"
+    )
     assert one(provider, name="deepseek:deepseek-chat", backend="hosted").text == "Hello!"
     with pytest.raises(UserError, match='no provider "opnai"'):
         one(provider, name="opnai:gpt", backend="hosted")

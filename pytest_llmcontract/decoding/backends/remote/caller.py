@@ -1,11 +1,13 @@
 """Turns requests into generations through a server or a hosted provider, several at a time."""
 
 import dataclasses
+import json
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pytest_llmcontract.decoding.backends.remote.cut_prompts import CutPromptCheck
+from pytest_llmcontract.decoding.backends.remote.dropped_tools import DroppedToolsCheck
 from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Call,
     Denied,
@@ -13,11 +15,21 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Refused,
     Transient,
     Unavailable,
+    turn_text,
 )
 from pytest_llmcontract.decoding.backends.remote.parameters import ParameterAdapter
 from pytest_llmcontract.decoding.backends.remote.probe import ConstraintSender
 from pytest_llmcontract.decoding.backends.remote.retries import Retrier
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.tool_names import ToolRenamer
+from pytest_llmcontract.decoding.backends.remote.tool_replies import (
+    ignored_settings,
+    problem_with_calls,
+    read_calls,
+    settled,
+)
+from pytest_llmcontract.decoding.backends.remote.tool_sender import ToolSender
+from pytest_llmcontract.decoding.backends.remote.wire_json import as_written, read_json
 from pytest_llmcontract.decoding.replies import Finish, Reply
 from pytest_llmcontract.values import Generation, Reasoning, Request, UserError
 
@@ -29,19 +41,28 @@ _ONLY_THINKING = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class _Answer:
+    generation: Generation
+    in_doubt: bool = False
+    """It has no call, and only the other replies can show that the server gave the model its tools."""
+
+
 class Caller:
     def __init__(self, endpoint: Endpoint, secrets: Secrets, reasoning: Reasoning | None, batch: int | None) -> None:
         self._endpoint, self._secrets, self._reasoning = endpoint, secrets, reasoning
         self._batch = batch or _DEFAULT_BATCH
         self._retrier = Retrier()
-        self._send = ParameterAdapter(self._send_with_retries, endpoint.adaptable).send
+        self._send = ToolRenamer(ParameterAdapter(self._send_with_retries, endpoint.adaptable).send).send
         self._constraints = ConstraintSender(self._send, endpoint.formats, reasoning, secrets)
-        self._cut_prompts = CutPromptCheck(self._send)
+        self._tools = ToolSender(self._send, endpoint.strict_forms)
+        self._dropped_tools = DroppedToolsCheck(self._tools.send_as_it_is)
+        self._cut_prompts = CutPromptCheck(self._tools.send_as_it_is)
         self._failures: list[str] = []
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
         waiting = list(enumerate(requests))[::-1]
-        replies: queue.SimpleQueue[tuple[int, Generation] | BaseException] = queue.SimpleQueue()
+        replies: queue.SimpleQueue[tuple[int, _Answer] | BaseException] = queue.SimpleQueue()
 
         def work() -> None:
             while True:
@@ -57,42 +78,60 @@ class Caller:
         # Daemon threads, so that Ctrl-C need not wait for a slow server.
         for _ in range(min(self._batch, len(requests))):
             threading.Thread(target=work, daemon=True).start()
+        held_back = []
         try:
             for _ in requests:
                 if isinstance(reply := replies.get(), BaseException):
                     raise reply
-                yield reply
+                index, answer = reply
+                if answer.in_doubt:
+                    held_back.append((index, answer.generation))
+                else:
+                    yield index, answer.generation
         finally:
             waiting.clear()
+        doubt = self._dropped_tools.remaining_doubt()
+        for index, generation in held_back:
+            yield index, Generation(error=doubt) if doubt else generation
 
     def close(self) -> None:
         self._retrier.close()
         self._endpoint.close()
 
-    def _answer(self, request: Request) -> Generation:
+    def _answer(self, request: Request) -> _Answer:
         if len(failures := self._failures) >= _FAILURES_IN_A_ROW:
-            return Generation(error=f"not sent, since the server keeps failing: {failures[0]}")
+            return _Answer(Generation(error=f"not sent, since the server keeps failing: {failures[0]}"))
         try:
-            generation = self._complete(request)
+            call, reply = self._ask(request)
+            generation = self._generation(request, call, reply)
+            in_doubt = bool(call.tools and not generation.error) and self._dropped_tools.is_in_doubt(call, reply)
         except UserError as error:
             if isinstance(error, Unavailable | Denied):
                 self._failures.append(str(error))
-            return Generation(error=str(error))
+            return _Answer(Generation(error=str(error)))
         self._failures = []
-        return generation
+        return _Answer(generation, in_doubt)
 
-    def _complete(self, request: Request) -> Generation:
+    def _ask(self, request: Request) -> tuple[Call, Reply]:
         room = request.max_tokens + (self._reasoning.max_tokens if self._reasoning else 0)
         call = Call(request.messages, room, {"temperature": request.temperature, "top_p": 1, "seed": request.seed})
-        call, reply = (
-            self._constraints.send(call, request.constraint) if request.constraint else (call, self._send(call))
-        )
-        said, reply = reply.text, self._masked(reply, request)
-        if reply.text != said:
+        if request.tools:
+            return self._tools.send(call, request)
+        return self._constraints.send(call, request.constraint) if request.constraint else (call, self._send(call))
+
+    def _generation(self, request: Request, call: Call, reply: Reply) -> Generation:
+        mask = self._masker(request)
+        reply = dataclasses.replace(reply, thinking=mask(reply.thinking), served_model=mask(reply.served_model))
+        if leak := next((text for text in _as_read(reply) if mask(text) != text), None):
             # Grading the masked text would hide the leak from a check for it.
-            error = f"the answer holds a secret from the model's settings: {self._secrets.quote(said or '')}"
+            error = f"the answer holds a secret from the model's settings: {self._secrets.quote(leak)}"
             return Generation(error=error, served_model=reply.served_model)
-        if problem := reply.problem():
+        reply = dataclasses.replace(
+            reply,
+            transcript=mask(reply.transcript),
+            broken_call=reply.broken_call and self._secrets.quote(reply.broken_call),
+        )
+        if problem := problem_with_calls(reply, call) if call.tools else reply.problem():
             return Generation(error=self._secrets.quote(problem), served_model=reply.served_model)
         overflow = self._retrier.call(lambda: self._endpoint.overflow(call, reply))
         if cut := overflow or self._cut_prompts.problem(call, reply):
@@ -101,7 +140,10 @@ class Caller:
         if generation.error:
             return generation
         notes = [*reply.notes, self._cut_prompts.note(call, reply)]
-        if generation.truncated and reply.is_blank:
+        if call.tools:
+            generation = read_calls(generation, reply, call, request)
+            notes += [*call.tools.notes, *ignored_settings(reply, call.tools, request)]
+        if generation.truncated and reply.is_blank and not (reply.calls or generation.unreadable):
             notes.append(_ONLY_THINKING)
         if call.format:
             if call.format.field.language == "schema" and reply.is_blank and not generation.truncated:
@@ -113,6 +155,7 @@ class Caller:
     def _send_with_retries(self, call: Call) -> Reply:
         def once() -> Reply:
             reply = self._endpoint.send(call)
+            reply = settled(reply, call) if call.tools else reply
             if reply.finish is Finish.FAILED:
                 raise Transient(f'the server ended the reply with "{self._secrets.quote(reply.finish_name)}"')
             # With no finish reason, only the count shows that the reply was cut.
@@ -123,16 +166,12 @@ class Caller:
 
         return self._retrier.call(once)
 
-    def _masked(self, reply: Reply, request: Request) -> Reply:
-        turns = [message["content"] for message in request.messages]
-        question = "\n".join([*turns, request.constraint.source if request.constraint else ""])
+    def _masker(self, request: Request) -> Callable[[str | None], str | None]:
+        constraint = request.constraint.source if request.constraint else ""
+        question = "\n".join([*map(turn_text, request.messages), constraint, json.dumps(request.tools)])
+        return lambda text: text and self._secrets.mask_answer(text, question)
 
-        def mask(text: str | None) -> str | None:
-            return text and self._secrets.mask_answer(text, question)
 
-        return dataclasses.replace(
-            reply,
-            text=mask(reply.text),
-            thinking=mask(reply.thinking),
-            served_model=mask(reply.served_model),
-        )
+def _as_read(reply: Reply) -> list[str]:
+    """The answer's texts, and the strings in its arguments, where an escape may have hidden a secret."""
+    return [*reply.writings(), *(as_written(read_json(call.arguments)) for call in reply.calls)]

@@ -1,9 +1,10 @@
 """Notices from its token counts that a server has cut a prompt without saying so."""
 
 import dataclasses
+import json
 import threading
 
-from pytest_llmcontract.decoding.backends.remote.endpoint import Call, Refused, Send
+from pytest_llmcontract.decoding.backends.remote.endpoint import Call, Refused, Send, turn_text
 from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.values import Message
 
@@ -47,7 +48,8 @@ class CutPromptCheck:
         return None
 
     def _stops_counting(self, call: Call, tokens: int) -> bool:
-        size = sum(len(turn["content"].encode(errors="replace")) for turn in call.messages)
+        size = sum(len(turn_text(turn).encode(errors="replace")) for turn in call.messages)
+        size += len(json.dumps(call.tools.definitions())) if call.tools else 0
         if not self._is_in_doubt(size, tokens):
             return False
         with self._lock:
@@ -80,12 +82,15 @@ class CutPromptCheck:
 
 def _characters(messages: list[Message]) -> int:
     """A run of spaces counts as one, since it may be one token."""
-    return sum(len(" ".join(turn["content"].split())) for turn in messages)
+    return sum(len(" ".join(turn_text(turn).split())) for turn in messages)
 
 
 def _padded(call: Call) -> Call:
-    """The words go into the oldest turn but the system's, which is the first that a server drops."""
+    """The words go into the oldest turn but the system's, which is the first that a server drops.
+
+    A turn that calls tools is passed over, since many templates leave its words out.
+    """
     messages = list(call.messages)
-    oldest = next((index for index, turn in enumerate(messages) if turn["role"] != "system"), 0)
+    oldest = next((n for n, turn in enumerate(messages) if turn["role"] != "system" and not turn.get("tool_calls")), 0)
     messages[oldest] = {**messages[oldest], "content": messages[oldest]["content"] + _PADDING}
     return dataclasses.replace(call, messages=messages)

@@ -8,7 +8,8 @@ from typing import Literal, Protocol, TypeAlias
 import httpx
 
 from pytest_llmcontract.decoding.replies import Reply
-from pytest_llmcontract.values import Constraint, Json, Message, Model, Reasoning, UserError
+from pytest_llmcontract.languages.strict_schema import SentSchema
+from pytest_llmcontract.values import Constraint, Json, Message, Model, Reasoning, ToolChoice, UserError
 
 MAX_REPLY_BYTES = 16 * 2**20
 # It asks for plain text, so that a model that is only shown a schema has a reason not to follow it.
@@ -59,6 +60,12 @@ class ServerSettings:
             raise UserError("the key in the variable that api_key_env names cannot go into an HTTP header")
         return key
 
+    def refuse_own_tools(self) -> None:
+        """With `tool_choice: none`, say, every reply would be an abstention."""
+        for name in ("tools", "tool_choice", "toolConfig", "tool_config", "functions", "function_call"):
+            if self.extra_body.get(name) is not None:
+                raise Refused(f"extra_body sets {name}, which the contract's output decides. Take it out of extra_body")
+
 
 @dataclass(frozen=True)
 class Field:
@@ -82,16 +89,63 @@ class Format:
 
 
 @dataclass(frozen=True)
+class OfferedTool:
+    name: str
+    description: str | None
+    parameters: SentSchema
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class ToolOffer:
+    """One way to send a request's tools."""
+
+    tools: tuple[OfferedTool, ...]
+    choice: ToolChoice = "auto"
+    parallel: bool | None = True
+    """None leaves it to the server."""
+    notes: tuple[str, ...] = ()
+    """How this differs from what the contract asks for."""
+
+    @property
+    def names(self) -> list[str]:
+        return [tool.name for tool in self.tools]
+
+    def definitions(self) -> list[Json]:
+        """In OpenAI's form."""
+        functions = [
+            {"name": tool.name}
+            | ({} if tool.description is None else {"description": tool.description})
+            | {"parameters": tool.parameters.schema}
+            | ({"strict": True} if tool.strict else {})
+            for tool in self.tools
+        ]
+        return [{"type": "function", "function": function} for function in functions]
+
+
+@dataclass(frozen=True)
 class Call:
     messages: list[Message]
     max_tokens: int
     sampling: Mapping[str, float]
     format: Format | None = None
     limit_name: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    tools: ToolOffer | None = None
 
     def greeting(self, format: Format | None = None) -> "Call":
         """The same settings with a short, harmless prompt. If that fails too, the case's own prompt is not to blame."""
-        return replace(self, messages=[{"role": "user", "content": _GREETING}], format=format)
+        return replace(self, messages=[{"role": "user", "content": _GREETING}], format=format, tools=None)
+
+    def asking(self, question: str, tools: ToolOffer) -> "Call":
+        """A probe with tools of its own."""
+        sampling = {**self.sampling, "temperature": 0}
+        return replace(self, messages=[{"role": "user", "content": question}], sampling=sampling, tools=tools)
+
+
+def turn_text(turn: Message) -> str:
+    """A turn's content, with the calls that it makes."""
+    functions = [call["function"] for call in turn.get("tool_calls", ())]
+    return turn["content"] + "".join(f" {function['name']} {function['arguments']}" for function in functions)
 
 
 Send: TypeAlias = Callable[[Call], Reply]
@@ -100,6 +154,8 @@ Send: TypeAlias = Callable[[Call], Reply]
 class Endpoint(Protocol):
     adaptable: Sequence[str]
     """The parameters that may be renamed or left out if they are refused."""
+    strict_forms: Sequence[Callable[[Json], SentSchema]]
+    """The ways to rewrite a tool's schema for strict mode, best first."""
 
     def formats(self, constraint: Constraint) -> Sequence[Format]:
         """The ways to send it, best first."""
@@ -117,6 +173,8 @@ class CallFailed(UserError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.body: Json = None
+        """The server's reply. It may hold secrets."""
 
 
 class Transient(CallFailed):

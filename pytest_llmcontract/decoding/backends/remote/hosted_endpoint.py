@@ -4,8 +4,10 @@ import asyncio
 import dataclasses
 import json
 import logging
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from pydantic_ai import exceptions
@@ -23,13 +25,22 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Transient,
     http_failure,
 )
-from pytest_llmcontract.decoding.backends.remote.hosted_formats import TOOL, hosted_formats, request_parameters
+from pytest_llmcontract.decoding.backends.remote.hosted_formats import (
+    TOOL,
+    hosted_formats,
+    hosted_strict_form,
+    request_parameters,
+    tool_parameters,
+    tool_settings,
+)
 from pytest_llmcontract.decoding.backends.remote.hosted_http import EXCHANGE, Exchange, ProviderHttp
-from pytest_llmcontract.decoding.backends.remote.hosted_messages import history, read_response
+from pytest_llmcontract.decoding.backends.remote.hosted_messages import history, read_response, written_calls
 from pytest_llmcontract.decoding.backends.remote.hosted_providers import provider_model
 from pytest_llmcontract.decoding.backends.remote.parameters import PARAMETERS
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
+from pytest_llmcontract.decoding.backends.remote.server_replies import failed_call
 from pytest_llmcontract.decoding.replies import Finish, Reply
+from pytest_llmcontract.languages.strict_schema import SentSchema
 from pytest_llmcontract.values import Constraint, Json
 
 _LOGGERS = ("httpx2", "openai._base_client", "anthropic._base_client")
@@ -42,6 +53,7 @@ class HostedEndpoint:
         self._model = provider_model(settings, self._http, secrets)
         # pydantic-ai knows each provider's name for max_tokens.
         self.adaptable: Sequence[str] = [n for n in PARAMETERS if n != "max_tokens" and n not in settings.extra_body]
+        self.strict_forms: Sequence[Callable[[Json], SentSchema]] = [partial(hosted_strict_form, self._model)]
         # A loop of our own, since the caller may be inside one, and a client is bound to the loop that first used it.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -81,6 +93,10 @@ class HostedEndpoint:
         settings = cast(ModelSettings, {"max_tokens": call.max_tokens, "timeout": timeout, "max_retries": 0})
         settings.update(cast(ModelSettings, call.sampling))
         messages, parameters = history(call.messages), request_parameters(call.format)
+        if call.tools:
+            self._settings.refuse_own_tools()
+            settings.update(cast(ModelSettings, tool_settings(call.tools)))
+            parameters = tool_parameters(call.tools)
         EXCHANGE.set(exchange := Exchange())
         try:
             async with asyncio.timeout(timeout):
@@ -92,11 +108,19 @@ class HostedEndpoint:
                     instrument=False,
                 )
         except Exception as error:
+            if failed := _failed_call(call, exchange):
+                return failed
             if failure := exchange.raised or self._failure(error, exchange):
                 raise failure from None
             raise
+        # pydantic-ai makes a response of Groq's error.
+        if failed := _failed_call(call, exchange):
+            return failed
         reply = read_response(response, answer_in_tool_call=call.format is not None and call.format.field == TOOL)
-        if exchange.incomplete and reply.finish is Finish.STOP:
+        if call.tools:
+            calls = written_calls(response, exchange.reply)
+            reply = dataclasses.replace(reply, calls=calls, ignores_strict=_lacks_strict(exchange.body))
+        if exchange.incomplete and (reply.finish is Finish.STOP or (call.tools and reply.finish is Finish.TOOL_CALL)):
             reply = dataclasses.replace(reply, finish=Finish.UNKNOWN, finish_name="incomplete")
         return dataclasses.replace(reply, notes=self._notes(call, exchange))
 
@@ -131,6 +155,15 @@ class HostedEndpoint:
         if self._settings.template_args:
             notes.append("a hosted model has no chat template to set, so template_args was not sent")
         return tuple(notes)
+
+
+def _failed_call(call: Call, exchange: Exchange) -> Reply | None:
+    return failed_call(exchange.reply, call.tools.names) if call.tools else None
+
+
+def _lacks_strict(body: Json) -> bool:
+    """pydantic-ai leaves `strict` out for a model that does not take it. Google has modes of calling in its place."""
+    return body is not None and not re.search(r'"strict": true|"mode": "(?:VALIDATED|ANY)"', json.dumps(body))
 
 
 def _setting_names(body: Json) -> set[str]:

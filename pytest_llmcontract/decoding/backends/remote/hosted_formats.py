@@ -7,9 +7,9 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format, Refused
+from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format, Refused, ToolOffer
 from pytest_llmcontract.decoding.backends.remote.server_formats import NOT_STRICT, schema_format, schema_of
-from pytest_llmcontract.languages.strict_schema import NoStrictForm, as_object, lost_keywords, strict_form
+from pytest_llmcontract.languages.strict_schema import NoStrictForm, SentSchema, as_object, lost_keywords, strict_form
 from pytest_llmcontract.values import Constraint, Json
 
 TOOL = Field("a forced tool call", "schema")
@@ -29,10 +29,7 @@ def hosted_formats(model: Model, constraint: Constraint) -> list[Format]:
         raise Refused(f"a hosted model takes no {constraint.kind} constraint. Test it in a free arm, or use a schema")
     schema, formats = schema_of(constraint), []
     try:
-        all_required = bool(_as_sent(model, _ONE_OPTIONAL_KEY).get("required"))
-        strict = strict_form(schema, all_required=all_required)
-        lost = lost_keywords(strict.schema, _as_sent(model, strict.schema))
-        formats.append(schema_format(_STRICT, dataclasses.replace(strict, dropped=tuple(lost)), constraint))
+        formats.append(schema_format(_STRICT, hosted_strict_form(model, schema), constraint))
         why = "strict mode did not take the schema"
     except NoStrictForm as cause:
         why = f"the schema has no strict form ({cause})"
@@ -42,6 +39,31 @@ def hosted_formats(model: Model, constraint: Constraint) -> list[Format]:
         schema_format(_LOOSE, written, constraint, f"{why}, {NOT_STRICT}"),
         schema_format(TOOL, written, constraint, _AS_TOOL),
     ]
+
+
+def hosted_strict_form(model: Model, schema: Json) -> SentSchema:
+    """Raises NoStrictForm."""
+    all_required = bool(_as_sent(model, _ONE_OPTIONAL_KEY).get("required"))
+    strict = strict_form(schema, all_required=all_required)
+    return dataclasses.replace(strict, dropped=tuple(lost_keywords(strict.schema, _as_sent(model, strict.schema))))
+
+
+def tool_parameters(offer: ToolOffer) -> ModelRequestParameters:
+    # Left unset, `strict` would be turned on wherever the schema allows it, in a free arm too.
+    definitions = [
+        ToolDefinition(
+            name=tool.name,
+            description=tool.description,
+            parameters_json_schema=tool.parameters.schema,
+            strict=tool.strict,
+        )
+        for tool in offer.tools
+    ]
+    return ModelRequestParameters(function_tools=definitions)
+
+
+def tool_settings(offer: ToolOffer) -> dict[str, Json]:
+    return {"tool_choice": offer.choice} | ({} if offer.parallel is None else {"parallel_tool_calls": offer.parallel})
 
 
 def request_parameters(format: Format | None) -> ModelRequestParameters:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
 )
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, is_secret_name, public_url
 from pytest_llmcontract.decoding.backends.remote.server_replies import reported_error
+from pytest_llmcontract.decoding.backends.remote.wire_json import read_json
 from pytest_llmcontract.values import Json
 
 
@@ -29,6 +30,8 @@ class Exchange:
     body: Json = None
     """As the SDK made it, before `extra_body`."""
     answered: bool = False
+    reply: Json = None
+    """As it came, before the SDK read it."""
     incomplete: bool = False
     """Whether OpenAI's Responses API marked an item of the reply so, which pydantic-ai does not pass on."""
     raised: Exception | None = None
@@ -84,9 +87,7 @@ class ProviderHttp(httpx2.AsyncClient):
                 if len(content) > MAX_REPLY_BYTES:
                     raise Transient(f"{exchange.address}: the reply does not end")
         exchange.answered = True
-        reply = None
-        with suppress(ValueError, RecursionError):
-            reply = json.loads(content)
+        reply = exchange.reply = read_json(bytes(content))
         if response.is_success and not isinstance(reply, dict | None):
             raise Transient(f"{exchange.address}: the reply is not a JSON object")
         if response.is_success and (reported := reported_error(reply)):

@@ -4,8 +4,9 @@ from pydantic_ai import messages as parts
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 
 from pytest_llmcontract.decoding.backends.remote.endpoint import Refused
-from pytest_llmcontract.decoding.replies import Finish, Reply
-from pytest_llmcontract.values import Message
+from pytest_llmcontract.decoding.backends.remote.wire_json import as_written, objects_under
+from pytest_llmcontract.decoding.replies import Finish, Reply, WrittenCall
+from pytest_llmcontract.values import Json, Message
 
 _FINISHES = {
     "stop": Finish.STOP,
@@ -18,17 +19,46 @@ _FINISHES = {
 
 def history(messages: list[Message]) -> list[ModelMessage]:
     turns: list[ModelMessage] = []
+    tool_names: dict[str, str] = {}
     for message in messages:
-        role, text = message["role"], message["content"]
-        if role == "assistant":
-            turns.append(ModelResponse([parts.TextPart(text)]))
-        elif role in ("system", "developer", "user"):
-            part = parts.UserPromptPart(text) if role == "user" else parts.SystemPromptPart(text)
-            earlier = turns.pop().parts if turns and isinstance(turns[-1], ModelRequest) else []
-            turns.append(ModelRequest([*earlier, part]))
+        if message["role"] == "assistant":
+            calls = [
+                parts.ToolCallPart(call["function"]["name"], call["function"]["arguments"], call["id"])
+                for call in message.get("tool_calls", ())
+            ]
+            tool_names |= {call.tool_call_id: call.tool_name for call in calls}
+            words = [parts.TextPart(message["content"])] if message["content"] or not calls else []
+            turns.append(ModelResponse([*words, *calls]))
         else:
-            raise Refused(f'a hosted model cannot be sent a message with the role "{role}"')
+            earlier = turns.pop().parts if turns and isinstance(turns[-1], ModelRequest) else []
+            turns.append(ModelRequest([*earlier, _request_part(message, tool_names)]))
     return turns
+
+
+def _request_part(message: Message, tool_names: dict[str, str]) -> parts.ModelRequestPart:
+    """`tool_names` has the tool of each earlier call, by the call's ID."""
+    role, text = message["role"], message["content"]
+    if role == "user":
+        return parts.UserPromptPart(text)
+    if role in ("system", "developer"):
+        return parts.SystemPromptPart(text)
+    if role != "tool":
+        raise Refused(f'a hosted model cannot be sent a message with the role "{role}"')
+    if (call_id := message.get("tool_call_id", "")) not in tool_names:
+        raise Refused(f'a message with the role "tool" answers the call "{call_id}", which no earlier turn makes')
+    return parts.ToolReturnPart(tool_names[call_id], text, call_id)
+
+
+def written_calls(response: ModelResponse, body: Json) -> tuple[WrittenCall, ...]:
+    """Anthropic and Google give arguments as an object, whose repeated keys and spellings only the body still has."""
+    objects = list(objects_under(("input", "args"), body))
+    calls = []
+    for call in response.tool_calls:
+        arguments = call.args
+        if not isinstance(arguments, str):
+            arguments = as_written(objects.pop(objects.index(arguments)) if arguments in objects else arguments or {})
+        calls.append(WrittenCall(call.tool_name, arguments))
+    return tuple(calls)
 
 
 def read_response(response: ModelResponse, *, answer_in_tool_call: bool) -> Reply:

@@ -22,21 +22,26 @@ from pytest_llmcontract.decoding.replies import Reply
 from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.values import Constraint, Json, Reasoning
 
-_WORD = "zq7xkv4"
-_SCHEMA = {
+PROBE_WORD = "zq7xkv4"
+PROBE_SCHEMA = {
     "type": "object",
-    "properties": {"probe": {"type": "string", "enum": [_WORD]}},
+    "properties": {"probe": {"type": "string", "enum": [PROBE_WORD]}},
     "required": ["probe"],
     "additionalProperties": False,
 }
 # Each language's probe, and its only answer.
 _PROBES: dict[str, tuple[Json, str]] = {
-    "schema": (_SCHEMA, f'{{"probe":"{_WORD}"}}'),
-    "regex": (_WORD, _WORD),
-    "grammar": (gbnf.choices([_WORD]), _WORD),
+    "schema": (PROBE_SCHEMA, f'{{"probe":"{PROBE_WORD}"}}'),
+    "regex": (PROBE_WORD, PROBE_WORD),
+    "grammar": (gbnf.choices([PROBE_WORD]), PROBE_WORD),
 }
 _FEWEST_TOKENS = 64
 _TOKENS_TO_THINK = 4096
+
+
+def room_for_a_probe(call: Call) -> list[int]:
+    """The token limits to try in turn."""
+    return sorted({max(call.max_tokens, least) for least in (_FEWEST_TOKENS, _TOKENS_TO_THINK)})
 
 
 class _Verdict(enum.Enum):
@@ -115,7 +120,7 @@ class ConstraintSender:
         """A server may answer 200 and ignore a field. So ask in that field for what no model would say."""
         source, expected = _PROBES[field.language]
         call = dataclasses.replace(call, sampling={**call.sampling, "temperature": 0})
-        for room in sorted({max(call.max_tokens, least) for least in (_FEWEST_TOKENS, _TOKENS_TO_THINK)}):
+        for room in room_for_a_probe(call):
             try:
                 reply = self._send(dataclasses.replace(call.greeting(Format(field, source)), max_tokens=room))
             except CallFailed as error:
@@ -129,7 +134,7 @@ class ConstraintSender:
                 return _Obstacle(_Verdict.UNANSWERED, f"with {field.name}, {self._secrets.quote(problem)}")
             generation = reply.generation(self._reasoning)
             said = "".join(generation.text.split())
-            if said in (expected, _WORD):
+            if said in (expected, PROBE_WORD):
                 return None
             may_be_thinking = self._reasoning is not None and generation.thinking is None
             if not (generation.truncated and (expected.startswith(said) or may_be_thinking)):

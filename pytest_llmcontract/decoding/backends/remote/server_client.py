@@ -17,6 +17,7 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
 )
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets, public_url
 from pytest_llmcontract.decoding.backends.remote.server_replies import reported_error
+from pytest_llmcontract.decoding.backends.remote.wire_json import read_json
 from pytest_llmcontract.values import Json
 
 CHAT = "chat/completions"
@@ -51,10 +52,7 @@ class Client:
         except httpx.HTTPError as error:
             raise Transient(f"{where}: {type(error).__name__}: {self.secrets.quote(str(error))}") from None
         text = content.decode(errors="replace")
-        try:
-            reply = json.loads(text)
-        except (ValueError, RecursionError):
-            reply = None
+        reply = read_json(text)
         reported = reported_error(reply)
         if response.is_success and reported is None:
             if reply is None:
@@ -70,7 +68,9 @@ class Client:
             message = f"{where}: HTTP {status}: {said}"
         if reported and reported.is_out_of_credit:
             raise Denied(message, status)
-        raise http_failure(status, message, _retry_after(response))
+        failure = http_failure(status, message, _retry_after(response))
+        failure.body = reply
+        raise failure
 
     def close(self) -> None:
         self._http.close()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format
+from pytest_llmcontract.decoding.backends.remote.endpoint import Field, Format, ToolOffer
 from pytest_llmcontract.languages import gbnf
 from pytest_llmcontract.languages.strict_schema import (
     WRAPPER_KEY,
@@ -18,6 +18,7 @@ from pytest_llmcontract.support.text import some
 from pytest_llmcontract.values import Constraint, Json
 
 NOT_STRICT = "so it was sent without strict, and the model may take it only as a hint"
+STRICT_FORMS = (strict_form, partial(strict_form, basic_keywords=True))
 
 _STRICT = Field("response_format with strict", "schema")
 _LOOSE = Field("response_format", "schema")
@@ -48,6 +49,11 @@ def request_fields(format: Format) -> dict[str, Json]:
     return {outer: {inner: format.source} if inner else format.source}
 
 
+def tool_fields(offer: ToolOffer) -> dict[str, Json]:
+    # Servers differ in their default for parallel calls, so it is sent even when it is true.
+    return {"tools": offer.definitions(), "tool_choice": offer.choice, "parallel_tool_calls": offer.parallel}
+
+
 def schema_of(constraint: Constraint) -> Json:
     return {"type": "string", "enum": constraint.value} if constraint.kind == "choices" else constraint.value
 
@@ -59,6 +65,12 @@ def schema_format(field: Field, sent: SentSchema, constraint: Constraint, *notes
         changes.append(f'there is no grammar field, so the choices were sent as a schema: {{"{WRAPPER_KEY}": CHOICE}}')
     elif sent.wrapped:
         changes.append(f'the schema has to describe an object, so the model wrote {{"{WRAPPER_KEY}": OUTPUT}}')
+    read_back = partial(sent.read_back, bare_string=constraint.kind == "choices")
+    return Format(field, sent.schema, read_back, (*changes, *schema_changes(sent), *notes))
+
+
+def schema_changes(sent: SentSchema) -> list[str]:
+    changes = []
     if sent.made_required:
         changes.append(
             f"strict mode has no optional keys, so the model had to write {some(sent.made_required, 20)}, "
@@ -66,9 +78,7 @@ def schema_format(field: Field, sent: SentSchema, constraint: Constraint, *notes
         )
     if sent.dropped:
         changes.append(unenforced(sent.dropped))
-    return Format(
-        field, sent.schema, partial(sent.read_back, bare_string=constraint.kind == "choices"), (*changes, *notes)
-    )
+    return changes
 
 
 def unenforced(keywords: tuple[str, ...]) -> str:

@@ -1,9 +1,12 @@
 """Reads an OpenAI-compatible chat completion. Nothing in it is trusted to have the right type."""
 
 import json
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from pytest_llmcontract.decoding.replies import Finish, Reply
+from pytest_llmcontract.decoding.backends.remote.wire_json import as_written, read_json
+from pytest_llmcontract.decoding.replies import Finish, Reply, WrittenCall
 from pytest_llmcontract.values import Json
 
 # OpenAI's words first, then those of other servers and of the providers behind proxies.
@@ -16,6 +19,11 @@ _FINISH_NAMES = {
 }
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _CALL_FIELDS = ("tool_calls", "function_call")
+# How llama-server and Ollama say that the model's output does not parse. Their other faults are not the model's.
+_PARSE_FAILURE = re.compile(
+    r"Failed to parse input at pos|does not match the expected \S+ format"
+    r"|error parsing tool call|XML syntax error|failed to parse XML|expected element type <"
+)
 _ODD_COUNTS = "the server's token counts are not all whole numbers, so digits in quotes were read and others ignored"
 
 
@@ -47,13 +55,33 @@ def reported_error(reply: Json) -> ReportedError | None:
     return ReportedError(json.dumps(error), status or (429 if is_rate_limit else 500), "insufficient_quota" in codes)
 
 
+def failed_call(reply: Json, tool_names: Collection[str]) -> Reply | None:
+    """The reply that an error stands for, if it says that the server could not read the model's call."""
+    if not (reported := reported_error(reply)):
+        return None
+    error = read_json(reported.text)
+    details = error if isinstance(error, dict) else {"message": error}
+    message = _string(details.get("message")) or ""
+    if details.get("code") != "tool_use_failed":
+        return Reply(None, broken_call=message) if reported.status == 500 and _PARSE_FAILURE.search(message) else None
+    # Groq gives what the model wrote, and also refuses a well-formed call to a tool that it was not offered.
+    written = _string(details.get("failed_generation")) or ""
+    if (call := _call(read_json(written))).name and call.name not in tool_names:
+        return Reply(None, calls=(call,))
+    return Reply(None, broken_call=f"tool_use_failed: {written or message}")
+
+
 def read_completion(reply: Json) -> Reply:
     """Raises NotACompletion."""
     choice = _first_choice(reply) if isinstance(reply, dict) else {}
     finish_name = str(choice.get("finish_reason") or "")
     finish = next((each for each, names in _FINISH_NAMES.items() if finish_name.lower() in names), Finish.UNKNOWN)
-    # Azure leaves the message out when its filter has stopped the reply.
-    message = choice.get("message") or ({} if finish is Finish.FILTERED else None)
+    if finish is Finish.FAILED:
+        # OpenRouter keeps the provider's own reason here.
+        finish_name = _string(choice.get("native_finish_reason")) or finish_name
+    # Azure leaves the message out when its filter has stopped the reply, and Gemini when a call is malformed.
+    may_be_missing = finish is Finish.FILTERED or is_malformed_call(finish_name)
+    message = choice.get("message") or ({} if may_be_missing else None)
     if not isinstance(message, dict):
         raise NotACompletion
     parts = _parts(message.get("content"))
@@ -75,7 +103,36 @@ def read_completion(reply: Json) -> Reply:
         served_model=_string(reply.get("model")),
         fingerprint=_string(reply.get("system_fingerprint")),
         notes=(_ODD_COUNTS,) if any(count != _count(count) for count in counts) else (),
+        calls=_calls(message),
+        transcript=_transcript(choice.get("logprobs")),
     )
+
+
+def is_malformed_call(finish_name: str) -> bool:
+    return "malformed_function_call" in finish_name.lower()
+
+
+def _calls(message: dict[str, Json]) -> tuple[WrittenCall, ...]:
+    if not (entries := message.get("tool_calls") or message.get("function_call")):
+        return ()
+    listed = entries if isinstance(entries, list) else [entries]
+    return tuple(_call(each.get("function", each) if isinstance(each, dict) else each) for each in listed)
+
+
+def _call(function: Json) -> WrittenCall:
+    """It has no name if it is not a call at all."""
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        return WrittenCall("", as_written(function))
+    arguments = function.get("arguments")
+    text = "" if arguments is None else arguments if isinstance(arguments, str) else as_written(arguments)
+    return WrittenCall(function["name"], text)
+
+
+def _transcript(logprobs: Json) -> str | None:
+    tokens = logprobs.get("content") if isinstance(logprobs, dict) else None
+    if not (tokens and isinstance(tokens, list)):
+        return None
+    return "".join(_string(token.get("token")) or "" for token in tokens if isinstance(token, dict))
 
 
 def _first_choice(reply: dict[str, Json]) -> dict[str, Json]:
