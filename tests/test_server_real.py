@@ -1,4 +1,4 @@
-"""A real llama-server and a real Ollama on loopback, both with SmolLM2-135M."""
+"""A real llama-server and a real Ollama on loopback, with SmolLM2-135M, and with granite-4.0-350m for tools."""
 
 import json
 import os
@@ -10,13 +10,16 @@ import time
 from contextlib import contextmanager
 
 import httpx
+import jinja2
 import pytest
 from projects import closed, contract
 from tiny_models import answers, ask
+from tool_requests import AFTER_A_RESULT, DIM, FIND, calls_of, offering, tool
 
 from pytest_llmcontract import Constraint, Request
 from pytest_llmcontract.models.gguf_store import gguf_path, make_gguf
-from pytest_llmcontract.models.resolve import Source
+from pytest_llmcontract.models.resolve import Source, resolve
+from pytest_llmcontract.support.progress import Progress
 
 pytestmark = pytest.mark.real_model
 
@@ -31,6 +34,19 @@ WITH_AN_OPTIONAL_KEY = {
     "properties": {"odd": {"type": "boolean"}, "size": {"enum": ["small", "large"]}},
     "required": ["odd"],
 }
+GRANITE = "ibm-granite/granite-4.0-350m"
+OLLAMA_TOOLS = "{{ range .Tools }}\n{{ json . }}{{ end }}"
+OLLAMA_TURNS = """{{ range .Messages }}
+{{- if eq .Role "tool" }}<|start_of_role|>user<|end_of_role|>
+<tool_response>
+{{ .Content }}
+</tool_response>
+{{- else }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}
+{{- if .ToolCalls }}{{ range .ToolCalls }}<tool_call>
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+</tool_call>{{ end }}{{ end }}
+{{- end }}<|end_of_text|>
+{{ end }}<|start_of_role|>assistant<|end_of_role|>"""
 
 
 def program(variable, name):
@@ -67,34 +83,78 @@ def is_up(url):
         return False
 
 
-@pytest.fixture(scope="module")
-def weights(smol):
+def converted(folder):
     # conda-forge's llama-server runs this five times as fast as BF16.
-    source = Source(smol, "Q8_0")
+    source = Source(folder, "Q8_0")
     list(make_gguf(source))
     return gguf_path(source)
 
 
-@pytest.fixture(scope="module")
-def llama_server(weights, tmp_path_factory):
+@contextmanager
+def serving_with_llama(weights, folder):
     port = free_port()
     command = [program("LLAMA_SERVER", "llama-server"), "-m", weights, "--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
-    with running([*command, "-c", "2048", "-t", THREADS], f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
+    with running([*command, "-c", "2048", "-t", THREADS], f"{url}/health", folder / "log"):
         yield url
 
 
-@pytest.fixture(scope="module")
-def ollama(weights, tmp_path_factory):
-    command, home, address = program("OLLAMA", "ollama"), tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+@contextmanager
+def serving_with_ollama(weights, home, context, template=None):
+    command, address = program("OLLAMA", "ollama"), f"127.0.0.1:{free_port()}"
     environment = {"HOME": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
-    environment |= {"OLLAMA_CONTEXT_LENGTH": str(OLLAMA_CONTEXT), "PATH": os.environ["PATH"]}
-    (home / "Modelfile").write_text(f"FROM {weights}\nPARAMETER num_thread {THREADS}\n")
+    environment |= {"OLLAMA_CONTEXT_LENGTH": str(context), "PATH": os.environ["PATH"]}
+    own_template = f'TEMPLATE """{template}"""\n' if template else ""
+    (home / "Modelfile").write_text(f"FROM {weights}\nPARAMETER num_thread {THREADS}\n{own_template}")
     with running([command, "serve"], f"http://{address}", home / "log", environment):
         subprocess.run([command, "create", NAME], cwd=home, env=environment, check=True, capture_output=True)
         yield f"http://{address}"
     # It holds a copy of the weights.
     shutil.rmtree(home / ".ollama")
+
+
+@pytest.fixture(scope="module")
+def weights(smol):
+    return converted(smol)
+
+
+@pytest.fixture(scope="module")
+def llama_server(weights, tmp_path_factory):
+    with serving_with_llama(weights, tmp_path_factory.mktemp("llama")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(weights, tmp_path_factory):
+    with serving_with_ollama(weights, tmp_path_factory.mktemp("ollama"), OLLAMA_CONTEXT) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def granite():
+    return resolve(GRANITE, Progress()).path
+
+
+@pytest.fixture(scope="module")
+def granite_on_llama_server(granite, tmp_path_factory):
+    with serving_with_llama(converted(granite), tmp_path_factory.mktemp("llama")) as url:
+        yield url
+
+
+def ollama_template(granite):
+    """Ollama does not run a GGUF file's own template, and takes tools only if the one in the Modelfile prints them."""
+    environment = jinja2.Environment()
+    environment.filters["tojson"] = json.dumps
+    own = environment.from_string((granite / "chat_template.jinja").read_text())
+    system_turn = own.render(messages=[{"role": "user", "content": ""}], tools=[0]).partition("<|end_of_text|>")[0]
+    return system_turn.replace("\n0\n", OLLAMA_TOOLS + "\n") + "<|end_of_text|>\n" + OLLAMA_TURNS
+
+
+@pytest.fixture(scope="module")
+def granite_on_ollama(granite, tmp_path_factory):
+    template = ollama_template(granite)
+    with serving_with_ollama(converted(granite), tmp_path_factory.mktemp("ollama"), 512, template) as url:
+        yield url
 
 
 def run(project, url, output):
@@ -133,3 +193,45 @@ def test_each_way_in_which_ollama_cuts_a_prompt_is_an_error(ollama):
     }
     for phrase, generation in zip(requests, answers(NAME, list(requests.values()), url=ollama), strict=True):
         assert generation.error is None if phrase is None else phrase in generation.error
+
+
+@pytest.mark.parametrize("server", ["granite_on_llama_server", "granite_on_ollama"])
+def test_tools_give_a_call_words_and_a_second_step(request, server):
+    requests = [
+        offering([DIM], "Dim the hall and the den.", constrained=True),
+        offering([DIM], "Say hello."),
+        offering([FIND, DIM], AFTER_A_RESULT, constrained=True),
+    ]
+    both, words, second_step = answers(NAME, requests, batch=1, url=request.getfixturevalue(server))
+    assert calls_of(both) == [("light.dim", {"room": "hall"}), ("light.dim", {"room": "den"})]
+    assert calls_of(words) == [] and "Hello" in words.text
+    assert calls_of(second_step) == [("light.dim", {"room": "attic"})]
+    assert ("does not enforce a tool's schema" in (both.note or "")) == (server == "granite_on_ollama")
+
+
+@pytest.mark.parametrize("server", ["granite_on_llama_server", "granite_on_ollama"])
+def test_tools_cut_in_the_second_call_are_truncated(request, server):
+    cut = offering([DIM], "Dim the hall and the den.", max_tokens=30)
+    assert answers(NAME, [cut], url=request.getfixturevalue(server))[0].truncated
+
+
+@pytest.mark.parametrize(
+    ("server", "phrase"), [("llama_server", "does not give the model its tools"), ("ollama", "does not support tools")]
+)
+def test_tools_that_the_template_drops_are_an_error(request, server, phrase):
+    (generation,) = answers(NAME, [offering([DIM], "Say hello.", max_tokens=8)], url=request.getfixturevalue(server))
+    assert phrase in generation.error
+
+
+def test_tools_whose_call_ollama_drops_are_unreadable(granite_on_ollama):
+    # The model follows the earlier turns, and calls a tool that it no longer has.
+    again = [*AFTER_A_RESULT, {"role": "user", "content": "Call find_person again, for Bob."}]
+    (generation,) = answers(NAME, [offering([tool("wait")], again)], url=granite_on_ollama)
+    assert generation.calls is None and "find_person" in generation.unreadable
+
+
+def test_tools_and_a_long_history_that_fits_ollama_are_not_called_cut(granite_on_ollama):
+    history = [*AFTER_A_RESULT[:2], AFTER_A_RESULT[2] | {"content": "Ann is in the attic. " * 20}]
+    history += [{"role": "assistant", "content": "She is in the attic."}, {"role": "user", "content": "Dim it."}]
+    (generation,) = answers(NAME, [offering([FIND, DIM], history, max_tokens=4)], url=granite_on_ollama)
+    assert generation.error is None
