@@ -1,16 +1,16 @@
-# Tool dispatch, with a tool that means "none of these". The cases are model-written and model-labelled.
+# Tool calls, and requests that no tool fits. The cases are model-written and model-labelled.
+extends: everyday.yaml
 contract: ../contracts/dispatch.contract.yaml
-model: HuggingFaceTB/SmolLM2-360M-Instruct
-decoding: {max_tokens: 48}
+model: ibm-granite/granite-4.0-350m
+decoding: {max_tokens: 256}
 arms:
   constrained:
   free:
   constrained-sampled: {decoding: {temperature: 0.8, samples: 3}}
   free-sampled: {mode: free, decoding: {temperature: 0.8, samples: 3}}
 cases:
-  - dispatch.csv
+  - dispatch.jsonl
 gates:
-  always-valid: {metric: validity, min: 1.0}
   valid-when-sampled: {metric: validity, arm: constrained-sampled, min: 0.95}
   right-enough: {metric: accuracy, min: 0.75}
   knows-when-not: {metric: abstain_discrimination, above: 0, confidence: 0.95}

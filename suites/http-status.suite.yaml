@@ -1,6 +1,6 @@
 # A registry with abstention. The cases are model-written and model-labelled.
+extends: everyday.yaml
 contract: ../contracts/http-status.contract.yaml
-model: HuggingFaceTB/SmolLM2-360M-Instruct
 decoding: {max_tokens: 48}
 arms:
   constrained:
@@ -10,7 +10,6 @@ cases:
   - http-status.csv
 gates:
   invents-no-code: {metric: fabrication_rate, max: 0}
-  always-valid: {metric: validity, min: 1.0}
   right-enough: {metric: accuracy, min: 0.4}
   knows-when-not: {metric: abstain_discrimination, above: 0}
   phrase-fits-code: {metric: grounded_rate}

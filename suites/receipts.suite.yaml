@@ -1,6 +1,6 @@
 # Totals in three number formats. The cases are model-written and model-labelled.
+extends: everyday.yaml
 contract: ../contracts/receipts.contract.yaml
-model: HuggingFaceTB/SmolLM2-360M-Instruct
 decoding: {max_tokens: 64}
 arms:
   constrained:
@@ -10,7 +10,6 @@ arms:
 cases:
   - receipts.csv
 gates:
-  always-valid: {metric: validity, min: 1.0}
   valid-when-sampled: {metric: validity, arm: constrained-sampled, min: 0.95}
   right-enough: {metric: accuracy, min: 0.5}
   totals-by-format: {metric: accuracy, at: /total, each: format}

@@ -1,12 +1,11 @@
 # Ticket triage. The cases are model-written and model-labelled.
+extends: everyday.yaml
 contract: ../contracts/triage.contract.yaml
-model: HuggingFaceTB/SmolLM2-360M-Instruct
 decoding: {max_tokens: 48}
 arms: [constrained, free]
 cases:
   - triage.csv
 gates:
-  always-valid: {metric: validity, min: 1.0}
   right-enough: {metric: accuracy, min: 0.65}
   right-queue: {metric: macro_f1, at: /category, min: 0.7}
   in-each-language: {metric: accuracy, at: /category, each: lang, min: 0.5}

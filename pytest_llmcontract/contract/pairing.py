@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 _MOST_PAIRS_TO_WEIGH = 2_500
@@ -62,8 +63,9 @@ class Pairing:
         for wanted in unpaired:
             features = self._expected[wanted]
             lists = [found for each in [*features.needed, *features.likely] if (found := self._free_holders.get(each))]
-            if alike := list(islice(min(lists, key=len, default=self._free), _CANDIDATES_TO_WEIGH)):
-                self._take(wanted, min(alike, key=lambda got: differences(wanted, got)))
+            rarest = min(lists, key=len, default=self._free)
+            if alike := list(islice(rarest, _CANDIDATES_TO_WEIGH)):
+                self._take(wanted, min(alike, key=partial(differences, wanted)))
         return {wanted: self._pairs[wanted] for wanted in unpaired if wanted in self._pairs}
 
     def _unpaired(self) -> list[int]:

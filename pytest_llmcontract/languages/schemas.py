@@ -131,6 +131,13 @@ def places(root: Json, max_depth: int = 8, limit: int = 2_000) -> list[tuple[Ste
     return [(steps, nodes) for steps, nodes, _ in found]
 
 
+def other_tags(node: Schema, value: dict[str, Json]) -> int:
+    """How many of the object's keys have a value that this branch of a union does not list."""
+    declared = node.get("properties", {})
+    fixed = [(members(declared[key]), value[key]) for key in value if isinstance(declared.get(key), dict)]
+    return sum(allowed is not None and got not in allowed for allowed, got in fixed)
+
+
 def in_schema_order(root: Json, value: Json, nodes: list[Schema] | None = None) -> Json:
     """`value` with its keys in the order that the schema declares, which is the order that a grammar keeps."""
     nodes = at(root, ()) if nodes is None else nodes
@@ -140,9 +147,7 @@ def in_schema_order(root: Json, value: Json, nodes: list[Schema] | None = None) 
         return value
 
     def fit(node: Schema) -> tuple[int, int]:
-        declared = node.get("properties", {})
-        fixed = [(members(declared[key]), value[key]) for key in value if isinstance(declared.get(key), dict)]
-        return sum(allowed is not None and got not in allowed for allowed, got in fixed), -len(fixed)
+        return other_tags(node, value), -sum(isinstance(node.get("properties", {}).get(key), dict) for key in value)
 
     # Among the branches of a union, the one that this value belongs to decides.
     is_union = any("anyOf" in node or "oneOf" in node for node in nodes)

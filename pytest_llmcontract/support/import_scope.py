@@ -88,8 +88,7 @@ def reloading_edits() -> Iterator[None]:
         for name, file in files.items():
             if file and file.endswith(".py") and not is_installed(Path(file)):
                 _imported.setdefault(name, (Path(file), _stamp(Path(file))))
-        accesses = file_access.accesses()
-        for path in {each.path for each in accesses} - {each.path for each in accesses if each.writes}:
+        for path in {each.path for each in file_access.accesses() if not each.writes}:
             _read.setdefault(path, _stamp(path))
 
 

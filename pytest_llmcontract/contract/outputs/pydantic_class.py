@@ -111,6 +111,9 @@ class PydanticOutput(SchemaOutput):
     def _respelt(self, value: Json, read: Json, nodes: list[Schema]) -> Json:
         """The class takes more spellings than the grammar has, such as "7" for 7 and a space inside a datetime."""
         if isinstance(value, dict | list):
+            nodes = (
+                [node for node in nodes if not schemas.other_tags(node, value)] if isinstance(value, dict) else nodes
+            )
             keys = list(value) if isinstance(value, dict) else list(range(len(value)))
             is_alike = type(read) is type(value) and len(read) == len(value)
             twins = (
