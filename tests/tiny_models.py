@@ -91,21 +91,29 @@ TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_en
 SMALL_VOCABULARY = 300
 
 
-def small_tokenizer(folder, template=None, special=(), added=()):
-    """One token for each byte, and SmolLM2's three control tokens. It loads far faster than a real one."""
+def small_tokenizer(folder, template=None, special=(), added=(), stops=(), words=()):
+    """One token for each byte, and SmolLM2's three control tokens. It loads far faster than a real one.
+
+    `stops` are more special tokens, which end a reply. `words` are ordinary tokens that no text is encoded to.
+    """
     import tokenizers
 
     controls = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     pieces = [*controls, *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    as_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    pieces += [as_bytes.pre_tokenize_str(word)[0][0] for word in words]
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({piece: n for n, piece in enumerate(pieces)}, []))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
-    backend.add_special_tokens([*controls, *special])
+    backend.add_special_tokens([*controls, *special, *stops])
     backend.add_tokens(list(added))
     folder.mkdir(exist_ok=True)
     backend.save(str(folder / "tokenizer.json"))
     template = template or TURNS + "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>", "chat_template": template}))
+    if stops:
+        ends = {"eos_token_id": list(map(backend.token_to_id, stops))}
+        (folder / "generation_config.json").write_text(json.dumps(ends))
     return folder
 
 

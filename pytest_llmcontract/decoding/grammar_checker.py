@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pytest_llmcontract.decoding.engines import COMPILE_SECONDS, Engine, Grammar, load_engine
+from pytest_llmcontract.decoding.engines import (
+    BYTE_STOP,
+    COMPILE_SECONDS,
+    Engine,
+    Grammar,
+    byte_vocabulary,
+    load_engine,
+)
 from pytest_llmcontract.decoding.spelling_search import SpellingSearch
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.support.worker import Worker, heartbeat
 from pytest_llmcontract.values import Constraint, UserError
-
-_STOP = 256
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,7 @@ class _Engines:
 
     def check(self, name: str, constraint: Constraint, texts: Sequence[str], respell: bool) -> Iterator[GrammarCheck]:
         if name not in self._engines:
-            from pytest_llmcontract.models.tokenizer import Vocabulary
-
-            tokens = [bytes([byte]) for byte in range(_STOP)] + [b"<stop>"]
-            self._engines[name] = load_engine(name, Vocabulary(tokens, frozenset({_STOP}), frozenset({_STOP})))
+            self._engines[name] = load_engine(name, byte_vocabulary())
         grammar = self._engines[name].compile(constraint)
         blocked = {}
         for text in texts:
@@ -60,6 +62,11 @@ class _Engines:
             if not (respell and constraint.kind == "schema" and _takes_another_spelling(grammar, text, constraint)):
                 blocked[text] = taken
         yield GrammarCheck(None, grammar.unenforced, blocked)
+
+
+def takes_some_spelling(grammar: Grammar, text: str, constraint: Constraint) -> bool:
+    """Whether a grammar over bytes takes this JSON, as it is or written in another way."""
+    return _stops_after(grammar, text) is None or _takes_another_spelling(grammar, text, constraint)
 
 
 def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint) -> bool:
@@ -75,7 +82,7 @@ def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint)
 def _stops_after(grammar: Grammar, text: str) -> str | None:
     """None if the grammar takes the whole text."""
     matcher, data = grammar.start(), text.encode(errors="surrogatepass")
-    for index, token in enumerate([*data, _STOP]):
+    for index, token in enumerate([*data, BYTE_STOP]):
         if not matcher.accept(token):
             return data[:index].decode(errors="ignore")
     return None

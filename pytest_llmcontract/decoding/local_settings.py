@@ -18,6 +18,8 @@ class LocalSettings:
     """What the report records. The worker runs there or not at all."""
     notes: tuple[str, ...] = ()
     """What was chosen for the user. Each generation carries them to the report."""
+    name: str = ""
+    """What the user called the model, for messages."""
 
     def weight_bytes(self) -> int:
         """About how much memory the checkpoint takes once transformers has loaded it."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping
 from functools import lru_cache
 
 from pytest_llmcontract.decoding import events
@@ -13,20 +13,23 @@ from pytest_llmcontract.decoding.loop import SharedSequence, TokenLoop
 from pytest_llmcontract.decoding.request_state import RequestState
 from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences
 from pytest_llmcontract.decoding.thinking import ThinkingPlan, plan_thinking
+from pytest_llmcontract.decoding.tools.grammar import ToolCompiler
+from pytest_llmcontract.decoding.tools.reading import with_calls
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.support.worker import heartbeat
-from pytest_llmcontract.values import Constraint, Generation, Request, UserError
+from pytest_llmcontract.values import Constraint, Generation, Request, ToolChoice, UserError
 
 
 class ModelWorker:
     def __init__(self, loader: str, settings: LocalSettings) -> None:
         self._model: Sequences = pkgutil.resolve_name(loader)(settings)
         self._chat = Chat(self._model.tokenizer, settings.template_args)
-        self._reasoning, self._notes = settings.reasoning, settings.notes
+        self._name, self._reasoning, self._notes = settings.name, settings.reasoning, settings.notes
         tokenizer = self._model.tokenizer
         self._leading_space = LeadingSpace(tokenizer.vocabulary) if tokenizer.adds_leading_space else None
         self._engines: dict[str, Engine] = {}
+        self._tool_compilers: dict[str, ToolCompiler] = {}
         self._grammar = lru_cache(maxsize=64)(self._compile)
 
     def load(self) -> Iterator[None]:
@@ -34,9 +37,12 @@ class ModelWorker:
 
     def generate(self, requests: Mapping[int, Request], batch: int | None) -> Iterator[events.Event]:
         pending = dict(requests)
-        grammars: dict[tuple[str | None, Constraint | None], Grammar | UserError] = {}
+        if any(request.tools for request in requests.values()):
+            # A format that cannot be read is the model's fault, and not one case's.
+            self._chat.tool_format(self._name)
+        grammars: dict[tuple[Hashable, ...], Grammar | UserError] = {}
         for index, request in requests.items():
-            if request.constraint and (key := (request.engine, request.constraint)) not in grammars:
+            if request.constraint and (key := _grammar_key(request)) not in grammars:
                 yield events.Compiling(index)
                 grammars[key] = self._grammar(*key)
         while pending:
@@ -44,7 +50,7 @@ class ModelWorker:
             for index, request in list(pending.items()):
                 heartbeat()
                 try:
-                    grammar = grammars.get((request.engine, request.constraint))
+                    grammar = grammars.get(_grammar_key(request))
                     if isinstance(grammar, UserError):
                         raise grammar
                     prompt = self._prompt(request)
@@ -69,7 +75,9 @@ class ModelWorker:
             capacity = self._model.prepare([group.prompt for group in groups], longest, batch)
             for states in TokenLoop(self._model, groups, capacity).run():
                 ended = {
-                    state.index: _with_notes(state.generation, notes[state.index], *self._notes)
+                    state.index: _with_notes(
+                        self._read(state.generation, state.request), notes[state.index], *self._notes
+                    )
                     for state in states
                     if state.generation
                 }
@@ -81,8 +89,13 @@ class ModelWorker:
                 raise UserError(f"the device ran out of memory with a single sequence: {clip(str(error))}") from None
         return max(1, capacity // 2)
 
+    def _read(self, generation: Generation, request: Request) -> Generation:
+        if not request.tools:
+            return generation
+        return with_calls(generation, self._chat.tool_format(self._name), request.tools)
+
     def _prompt(self, request: Request) -> TokenizedPrompt:
-        prompt = self._chat.encode(request.messages)
+        prompt = self._chat.encode(request.messages, request.tools)
         room = self._room(request, prompt)
         if len(prompt.tokens) + room > self._model.context_length:
             reply = "the reply" if room == request.max_tokens else "the thinking and the reply"
@@ -100,14 +113,34 @@ class ModelWorker:
         plan = self._plan(prompt)
         return request.max_tokens + (plan.room if plan else 0)
 
-    def _compile(self, engine: str, constraint: Constraint) -> Grammar | UserError:
+    def _compile(
+        self, engine: str, constraint: Constraint, tool_choice: ToolChoice, parallel: bool
+    ) -> Grammar | UserError:
         try:
-            if engine not in self._engines:
-                self._engines[engine] = load_engine(engine, self._model.tokenizer.vocabulary)
-            grammar = self._engines[engine].compile(constraint)
+            if constraint.kind == "tools":
+                # A reply with tools may start with a space anyway.
+                return self._tool_compiler(engine).compile(constraint, tool_choice, parallel=parallel)
+            grammar = self._engine(engine).compile(constraint)
             return self._leading_space.ignored_by(grammar) if self._leading_space else grammar
         except UserError as refusal:
             return UserError(f"the grammar does not compile. {refusal}")
+
+    def _engine(self, name: str) -> Engine:
+        if name not in self._engines:
+            self._engines[name] = load_engine(name, self._model.tokenizer.vocabulary)
+        return self._engines[name]
+
+    def _tool_compiler(self, engine: str) -> ToolCompiler:
+        if engine not in self._tool_compilers:
+            form, vocabulary = self._chat.tool_format(self._name), self._model.tokenizer.vocabulary
+            self._tool_compilers[engine] = ToolCompiler(
+                form, vocabulary, engine, lambda constraint: self._engine(engine).compile(constraint)
+            )
+        return self._tool_compilers[engine]
+
+
+def _grammar_key(request: Request) -> tuple[Hashable, ...]:
+    return request.engine, request.constraint, request.tool_choice, request.parallel
 
 
 def _with_notes(generation: Generation, *notes: str | None) -> Generation:

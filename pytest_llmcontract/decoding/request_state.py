@@ -55,7 +55,8 @@ class RequestState:
         allowed = matcher.allowed() if matcher and self.request.trace else None
         # Computing a mask is the dear part, and the model's own choice is mostly legal.
         if matcher and not matcher.accept(wanted):
-            token = logits.best(row, noise, matcher.allowed())
+            allowed = matcher.allowed()
+            token = logits.best(row, noise, allowed)
             if not matcher.accept(token):
                 raise UserError("the grammar allows no token here, after " + repr(self._text()[-60:]))
         if self.request.trace:

@@ -94,12 +94,15 @@ class Thinking:
         has_header = bool(self._plan.markers.header)
         if not (has_header or self.false_start) and self._is_spare_blank(text):
             self._opening = [wanted]
-        elif not has_header and len(self._start) > 1 and self._start[0] not in self._vocabulary.special:
+        elif not has_header and len(self._start) > 1 and self._first_token_is_not_enough():
             self._follow_spelling(wanted)
         elif not self._start or text.lstrip() == self._vocabulary.tokens[self._start[0]].lstrip():
             self._settle(self._start, thinks=True)
         else:
             self._settle(self._header, thinks=False)
+
+    def _first_token_is_not_enough(self) -> bool:
+        return self._plan.markers.starts_like_an_answer or self._start[0] not in self._vocabulary.special
 
     def _follow_spelling(self, wanted: int) -> None:
         """Where "<think>" is several ordinary tokens, a "<" may as well be the start of an answer."""

@@ -1,26 +1,28 @@
 """Turns messages into prompt tokens, through the model's own chat template."""
 
-import datetime
+import dataclasses
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NoReturn
+from functools import cached_property, lru_cache
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from pytest_llmcontract.models.thinking_format import ThinkingFormat, thinking_format
+from pytest_llmcontract.models.template import Template
+from pytest_llmcontract.models.thinking_format import Render, ThinkingFormat, thinking_format
 from pytest_llmcontract.models.tokenizer import Tokenizer
-from pytest_llmcontract.values import Json, Message, UserError
-
-TEMPLATE_DATE = datetime.datetime(2025, 1, 1)
-"""What a template that prints today's date gets, so that the prompt is the same each day."""
+from pytest_llmcontract.models.tools import history
+from pytest_llmcontract.models.tools.derivation import PROBE_TOOL
+from pytest_llmcontract.models.tools.formats import ToolFormat
+from pytest_llmcontract.models.tools.template import ToolTemplate
+from pytest_llmcontract.values import Json, Message, Tool, UserError
 
 # A Unicode noncharacter. Put inside a special token's spelling, it marks that spelling as text.
 _QUOTE = "\ufdd0"
+# As `tojson` may spell it, and Python does in a list or a mapping.
+_ESCAPED_QUOTE = "\\ufdd0"
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Tokenizers also add runs of white space and whole words, which are text.
+_CONTROL = re.compile(r"[^\w\s].*\w.*[^\w\s]|<.+>")
 
 
 @dataclass(frozen=True)
@@ -44,31 +46,94 @@ class Chat:
             raise UserError("the model has no chat template. Use an instruction-tuned model.")
         self._tokenizer = tokenizer
         self._variables = {**tokenizer.named_tokens, "add_generation_prompt": True, **template_args}
-        self._source = tokenizer.template
-        self._template = _compile(tokenizer.template)
-        vocabulary = tokenizer.vocabulary
-        spellings = {vocabulary.tokens[token].decode(errors="replace") for token in vocabulary.special} - {""}
-        longest_first = sorted(spellings, key=len, reverse=True)
-        self._special = re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
+        self._template = Template(tokenizer.template, self._variables)
+        self._special = re.compile(f"({_any_of(self._spellings(tokenizer.vocabulary.special))})")
         self._tokens = lru_cache(maxsize=32)(self._tokenize)
-        self._keeps_system = self._probe_system()
+        self._tool_tokens = lru_cache(maxsize=32)(self._tokenize_in_parts)
+        self._quoted_tools = lru_cache(maxsize=32)(lambda text: self._as_text(json.loads(text)))
+        self._keeps_system = _keeps_system(self._template.render)
 
-    def encode(self, messages: Sequence[Message]) -> TokenizedPrompt:
-        if any(_SURROGATE.search(message["content"]) for message in messages):
-            raise UserError("the prompt holds half of a surrogate pair, which is no character")
-        note = None
-        if not self._keeps_system and len(messages) > 1 and messages[0]["role"] == "system":
-            merged = f"{messages[0]['content']}\n\n{messages[1]['content']}"
-            messages = [{**messages[1], "content": merged}, *messages[2:]]
-            note = "the chat template takes no system message, so it was put into the first user turn"
-        quoted: list[Message] = [{**message, "content": self._quote(message["content"])} for message in messages]
-        tokens = self._tokens(self._render(quoted))
-        without_question = self._tokens(self._render([*quoted[:-1], {**quoted[-1], "content": "-"}]))
-        thinking = thinking_format(self._source, self._render, quoted)
-        return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), note, thinking)
+    def encode(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> TokenizedPrompt:
+        if tools or history.has_tool_turns(messages):
+            return self._encode_with_tools(messages, tools)
+        _refuse_surrogates(message["content"] for message in messages)
+        turns, notes = (list(messages), []) if self._keeps_system else _without_system(list(messages))
+        quoted = [{**turn, "content": self._quote(turn["content"])} for turn in turns]
+        return _prompt(quoted, self._template.source, self._template.render, self._tokens, notes)
+
+    @cached_property
+    def tool_template(self) -> ToolTemplate:
+        source = self._tokenizer.tool_template
+        template = Template(source, self._variables) if source else self._template
+        return ToolTemplate(template, self._spellings(self._tokenizer.vocabulary.stop), self.control_tokens)
+
+    def tool_format(self, model: str) -> ToolFormat:
+        try:
+            return self.tool_template.form
+        except UserError as error:
+            raise UserError(
+                f'the tool calls of model "{model}" cannot be read from its chat template: {error}. '
+                "To test them, put the model behind a server that reads them, and give its url."
+            ) from None
+
+    @cached_property
+    def control_tokens(self) -> set[str]:
+        """The spellings of special tokens, and of added ones such as `<tool_call>`."""
+        added = filter(_CONTROL.fullmatch, self._spellings(self._tokenizer.added))
+        return self._spellings(self._tokenizer.vocabulary.special).union(added)
+
+    def _encode_with_tools(self, messages: Sequence[Message], tools: Sequence[Tool]) -> TokenizedPrompt:
+        template = self.tool_template
+        shown = self._quoted_tools(json.dumps(tools))
+        # The system's and the assistant's words are the contract's own, and may use tags such as <think>.
+        quoted = [
+            self._as_text(turn)
+            | ({"content": self._quote(turn["content"])} if turn["role"] in ("system", "assistant") else {})
+            for turn in history.parsed(messages)
+        ]
+        turns, notes = template.adapt(quoted, shown)
+        if not self._keeps_system_with_tools:
+            turns, more = _without_system(turns)
+            notes += more
+
+        def render(turns: Sequence[Mapping[str, object]], generation_prompt: bool) -> str:
+            return template.render(turns, shown, generation_prompt)
+
+        prompt = _prompt(turns, template.source, render, self._tool_tokens, notes)
+        if tools and prompt.thinking:
+            return dataclasses.replace(prompt, thinking=prompt.thinking.before(template.form.words_header))
+        return prompt
+
+    @cached_property
+    def _keeps_system_with_tools(self) -> bool:
+        return _keeps_system(lambda turns, prompt: self.tool_template.render(turns, [PROBE_TOOL], prompt))
+
+    @cached_property
+    def _control_start(self) -> re.Pattern[str]:
+        return re.compile(f"(?={_any_of(self.control_tokens)}).", re.S)
+
+    def _as_text(self, value: Json) -> Json:
+        """`value` with each control token in its strings and keys marked as text."""
+        if isinstance(value, dict):
+            return {self._as_text(key): self._as_text(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._as_text, value))
+        return self._control_start.sub(rf"\g<0>{_QUOTE}", value) if isinstance(value, str) else value
+
+    def _spellings(self, tokens: Iterable[int]) -> set[str]:
+        return {self._tokenizer.vocabulary.tokens[token].decode(errors="replace") for token in tokens} - {""}
 
     def _tokenize(self, text: str) -> tuple[int, ...]:
-        tokens = self._encode_quoted(text) if _QUOTE in text else self._tokenizer.encode(text)
+        return self._opened(self._encode_quoted(text) if _QUOTE in text else self._tokenizer.encode(text))
+
+    def _tokenize_in_parts(self, text: str) -> tuple[int, ...]:
+        """No setting makes a tokenizer read an added token as text, so it never sees the two halves together."""
+        _refuse_surrogates([text])
+        first, *rest = text.replace(_ESCAPED_QUOTE, _QUOTE).split(_QUOTE)
+        inside = [token for part in rest for token in self._tokenizer.encode_inside(part)]
+        return self._opened(self._tokenizer.encode(first) + inside)
+
+    def _opened(self, tokens: list[int]) -> tuple[int, ...]:
         leading = self._tokenizer.leading_token
         return tuple(tokens if leading is None or tokens[:1] == [leading] else [leading, *tokens])
 
@@ -86,33 +151,35 @@ class Chat:
             tokens += marker + plain
         return tokens
 
-    def _render(self, messages: Sequence[Mapping[str, object]], generation_prompt: bool = True) -> str:
-        finished = {} if generation_prompt else {"add_generation_prompt": False}
-        try:
-            return self._template.render(self._variables | finished, messages=messages)
-        except (jinja2.TemplateError, TypeError) as error:
-            raise UserError(f"the model's chat template refuses these messages: {error}") from None
 
-    def _probe_system(self) -> bool:
-        probe: list[Message] = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
-        try:
-            return "SYSTEM-PROBE" in self._render(probe)
-        except UserError:
-            return False
+def _prompt(
+    turns: list[Json], source: str, render: Render, tokenize: Callable[[str], tuple[int, ...]], notes: list[str]
+) -> TokenizedPrompt:
+    tokens = tokenize(render(turns, True))
+    without_question = tokenize(render([*turns[:-1], {**turns[-1], "content": "-"}], True))
+    thinking = thinking_format(source, render, turns)
+    return TokenizedPrompt(tokens, shared_length(tokens[:-1], without_question), "; ".join(notes) or None, thinking)
 
 
-def _compile(source: str) -> jinja2.Template:
-    def raise_exception(message: str) -> NoReturn:
-        raise jinja2.TemplateError(message)
+def _any_of(spellings: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
 
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-    environment.globals.update(raise_exception=raise_exception, strftime_now=TEMPLATE_DATE.strftime)
-    # transformers' `generation` block only marks text for training, so a plain block does as well.
-    source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source)
+
+def _refuse_surrogates(texts: Iterable[str]) -> None:
+    if any(map(_SURROGATE.search, texts)):
+        raise UserError("the prompt holds half of a surrogate pair, which is no character")
+
+
+def _without_system(turns: list[Json]) -> tuple[list[Json], list[str]]:
+    if len(turns) < 2 or turns[0]["role"] != "system":
+        return turns, []
+    merged = {**turns[1], "content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}
+    return [merged, *turns[2:]], ["the chat template takes no system message, so it was put into the first user turn"]
+
+
+def _keeps_system(render: Render) -> bool:
+    probe = [{"role": "system", "content": "SYSTEM-PROBE"}, {"role": "user", "content": "Hello"}]
     try:
-        return environment.from_string(source)
-    except jinja2.TemplateSyntaxError as error:
-        raise UserError(f"the model's chat template does not parse: {error}") from None
+        return "SYSTEM-PROBE" in render(probe, True)
+    except UserError:
+        return False

@@ -18,6 +18,9 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_OF_REPOSITORY = re.compile(rf"(?P<name>{_REPOSITORY.pattern}):(?P<file>.+\.(?i:gguf))")
 _SETTINGS = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
 _SETTINGS += ["chat_template.*", "adapter_config.json", "*.safetensors.index.json"]
+TOOL_USE = "tool_use"
+"""The name of a chat template that is only for prompts with tools."""
+TOOL_TEMPLATE_FILE = f"additional_chat_templates/{TOOL_USE}.jinja"
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,8 @@ def resolve(
             return _download_gguf(name, path, quantisation, progress)
         check(path)
         download(name, path.name, [*_SETTINGS, "model*.safetensors", "adapter_model.safetensors"], progress)
+        if TOOL_TEMPLATE_FILE in list_files(name, path):
+            download(name, path.name, [TOOL_TEMPLATE_FILE], progress, subfolders=True)
     source = Source(path, quantisation)
     if not source.weights():
         raise UserError(f'model "{model}" has no safetensors weights')

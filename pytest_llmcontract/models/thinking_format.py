@@ -24,6 +24,15 @@ class ThinkingFormat:
     end: str
     header: str = ""
     """What comes before the answer of a model that does not think."""
+    starts_like_an_answer: bool = False
+    """Whether the first token of `start` may also be the first of an answer."""
+
+    def before(self, words_header: str) -> "ThinkingFormat":
+        """For a reply that may be a tool call. Whether to write the header of words is then up to the model."""
+        if not words_header:
+            return self
+        end, header = (text.rstrip().removesuffix(words_header).rstrip() for text in (self.end, self.header))
+        return ThinkingFormat(self.start if header else self.start.lstrip(), end or self.end, header, not header)
 
 
 _CHANNELS = (

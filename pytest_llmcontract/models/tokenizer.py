@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_llmcontract.models.resolve import read_json
+from pytest_llmcontract.models.resolve import TOOL_TEMPLATE_FILE, TOOL_USE, read_json
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.values import Json, UserError
 
@@ -31,6 +31,10 @@ class Tokenizer:
     """`bos_token` and its kin, as a chat template uses them."""
     leading_token: int | None = None
     """A token that must open each prompt, whether or not the template writes it."""
+    added: frozenset[int] = frozenset()
+    """Tokens that are found by their spelling even in plain text."""
+    tool_template: str | None = None
+    """A separate template for prompts with tools, where the model has one."""
 
     @cached_property
     def adds_leading_space(self) -> bool:
@@ -88,6 +92,8 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
         lambda text: encode(text, plain=True),
         checkpoint_template(folder),
         named,
+        added=frozenset(added.keys() - special),
+        tool_template=checkpoint_template(folder, TOOL_USE),
     )
 
 
@@ -127,10 +133,12 @@ def _declared_stop_tokens(folder: Path) -> set[Json]:
     return {token for entry in declared for token in (entry if isinstance(entry, list) else [entry])}
 
 
-def checkpoint_template(folder: Path) -> str | None:
-    if (folder / "chat_template.jinja").exists():
-        return read_text(folder / "chat_template.jinja")
+def checkpoint_template(folder: Path, name: str = "default") -> str | None:
+    file = folder / (TOOL_TEMPLATE_FILE if name == TOOL_USE else "chat_template.jinja")
+    if file.exists():
+        return read_text(file)
     template = _settings(folder).get("chat_template") or read_json(folder, "chat_template.json").get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}.get("default")
-    return str(template) if template else None
+    named = (
+        {each["name"]: each["template"] for each in template} if isinstance(template, list) else {"default": template}
+    )
+    return str(named[name]) if named.get(name) else None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 ENGINES = {"llguidance": "LlguidanceEngine", "xgrammar": "XgrammarEngine"}
 COMPILE_SECONDS = 60
+BYTE_STOP = 256
 LONG_ENUM = 2_000
 MAX_WHITESPACE = 20
 """The longest run of white space under `whitespace: flexible`."""
@@ -32,6 +33,13 @@ class Matcher(Protocol):
 
     def is_closed(self) -> bool:
         """Whether the text is complete and nothing can follow."""
+
+
+class Rewindable(Matcher, Protocol):
+    """The matchers of the engines themselves."""
+
+    def rewind(self, count: int) -> None:
+        """Takes back the last tokens."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,14 @@ def grammar_version(constraint: Constraint) -> list[str]:
     if constraint.contract_source:
         return [constraint.source_digest]
     return ["classes as in Python"] if constraint.kind == "regex" and patterns.has_classes(constraint.source) else []
+
+
+def byte_vocabulary() -> "Vocabulary":
+    """For asking an engine about texts with no model: each byte is the token of that number."""
+    from pytest_llmcontract.models.tokenizer import Vocabulary
+
+    tokens = [bytes([byte]) for byte in range(BYTE_STOP)] + [b"<stop>"]
+    return Vocabulary(tokens, frozenset({BYTE_STOP}), frozenset({BYTE_STOP}))
 
 
 def load_engine(name: str, vocabulary: "Vocabulary") -> Engine:

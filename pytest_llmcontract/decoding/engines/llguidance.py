@@ -133,5 +133,9 @@ class _Matcher:
         _raise_if_failed(self._matcher)
         return unpack(bitmask, len(self._vocabulary.tokens))
 
+    def rewind(self, count: int) -> None:
+        self._matcher.rollback(count)
+        _raise_if_failed(self._matcher)
+
     def is_closed(self) -> bool:
         return self._matcher.is_stopped() and not self._matcher.is_error()

@@ -119,5 +119,8 @@ class _Matcher:
         self._matcher.fill_next_token_bitmask(bitmask)
         return unpack(bitmask, size)
 
+    def rewind(self, count: int) -> None:
+        self._matcher.rollback(count)
+
     def is_closed(self) -> bool:
         return bool(self._matcher.is_completed() and self.allowed().sum() <= len(self._vocabulary.stop))

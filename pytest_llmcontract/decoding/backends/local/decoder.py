@@ -13,7 +13,8 @@ from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.models.architectures import NotConvertible, convertible_config
 from pytest_llmcontract.models.file_hashes import hash_files
 from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
-from pytest_llmcontract.models.resolve import Source, names_gguf, resolve
+from pytest_llmcontract.models.resolve import TOOL_TEMPLATE_FILE, Source, names_gguf, resolve
+from pytest_llmcontract.models.tools.history import has_tool_turns
 from pytest_llmcontract.models.traits import read_traits
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.machine import package_version
@@ -24,6 +25,8 @@ from pytest_llmcontract.values import Generation, Json, Model, Request, UserErro
 DECODER_VERSION = 1
 # Or one of these, if the change can reach only such models. The others keep their cached generations.
 _PART_VERSIONS = {"torch decoder": 1, "sentencepiece": 1, "thinking": 1}
+# Or this, for a change to how tools are shown, or to how calls are constrained or read.
+TOOLS_VERSION = 1
 
 _PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _LOADERS = {"llama.cpp": "llama_cpp:LlamaSequences", "transformers": "transformers:load"}
@@ -66,7 +69,7 @@ def _settings(
 ) -> LocalSettings:
     notes = tuple(filter(None, [note, hardware.unused_gpu(backend)]))
     device = hardware.device(backend)
-    return LocalSettings(source, adapter, model.dtype, model.template_args, model.reasoning, device, notes)
+    return LocalSettings(source, adapter, model.dtype, model.template_args, model.reasoning, device, notes, model.name)
 
 
 class LocalDecoder:
@@ -88,6 +91,7 @@ class LocalDecoder:
             settings,
             environment=hardware.worker_environment(gpu),
         )
+        self._round_trips = Worker("pytest_llmcontract.decoding.tools.round_trip:RoundTrip", settings)
         self._refusal: UserError | None = None
 
     def describe(self) -> Mapping[str, Json]:
@@ -95,7 +99,7 @@ class LocalDecoder:
 
     @cached_property
     def _description(self) -> Mapping[str, Json]:
-        from pytest_llmcontract.models.chat import TEMPLATE_DATE
+        from pytest_llmcontract.models.template import TEMPLATE_DATE
 
         settings = self._settings
         source, adapter = settings.source, settings.adapter
@@ -124,9 +128,23 @@ class LocalDecoder:
     def cache_key(self, request: Request) -> str:
         request = self._with_engine(request)
         grammar = grammar_version(request.constraint) if request.constraint else []
-        return digest(
-            [self._description, request.sampling(), request.engine and package_version(request.engine), *grammar]
-        )
+        tools = [self._tools_version] if request.tools or has_tool_turns(request.messages) else []
+        engine = request.engine and package_version(request.engine)
+        return digest([self._description, request.sampling(), engine, *grammar, *tools])
+
+    @cached_property
+    def _tools_version(self) -> Json:
+        template = self._settings.source.path / TOOL_TEMPLATE_FILE
+        # A template that is only for tools may think, though the default one does not.
+        return [TOOLS_VERSION, _PART_VERSIONS["thinking"], hash_files([template]) if template.is_file() else None]
+
+    def tool_round_trip(self, request: Request, drawn: Sequence[list[Json]]) -> list[str]:
+        """A message for each list of calls that, as the template writes it, fails the grammar or parses back changed.
+
+        It raises UserError if the model's format cannot be read.
+        """
+        request = self._with_engine(request)
+        return list(self._round_trips.stream("faults", request, drawn, idle_timeout=COMPILE_SECONDS))
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
         pending = {index: self._with_engine(request) for index, request in enumerate(requests)}
@@ -156,6 +174,7 @@ class LocalDecoder:
 
     def close(self) -> None:
         self._worker.close()
+        self._round_trips.close()
         LOADED.forget(self.close)
 
     def _with_engine(self, request: Request) -> Request:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import llama_cpp as llama
 
+from pytest_llmcontract.models.resolve import TOOL_USE
 from pytest_llmcontract.models.tokenizer import Tokenizer, Vocabulary
 from pytest_llmcontract.values import UserError
 
@@ -25,13 +26,14 @@ def last_errors() -> str:
 
 
 class LlamaModel:
-    def __init__(self, path: Path, *, on_gpu: bool) -> None:
+    def __init__(self, path: Path, *, on_gpu: bool, tokenizer_only: bool = False) -> None:
         llama.llama_log_set(_keep_errors, None)
         llama.llama_backend_init()
         if on_gpu and not llama.llama_supports_gpu_offload():
             raise UserError("llama.cpp can no longer use the GPU")
         settings = llama.llama_model_default_params()
         settings.n_gpu_layers = -1 if on_gpu else 0
+        settings.vocab_only = tokenizer_only
         # Repacked weights use one kernel for groups of four rows and another for the rest.
         settings.use_extra_bufts = False
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), settings)
@@ -61,9 +63,11 @@ class LlamaModel:
         tokens = [ctypes.string_at(buffer, llama.llama_token_to_piece(vocab, t, buffer, 4096, 0, True)) for t in ids]
         stop = frozenset(token for token in ids if llama.llama_vocab_is_eog(vocab, token))
         not_text = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
-        special = stop | {token for token in ids if llama.llama_vocab_get_attr(vocab, token) & not_text}
+        kinds = [llama.llama_vocab_get_attr(vocab, token) for token in ids]
+        special = stop | {token for token in ids if kinds[token] & not_text}
         named = {"bos_token": llama.llama_vocab_bos(vocab), "eos_token": llama.llama_vocab_eos(vocab)}
         template = llama.llama_model_chat_template(self.handle, None)
+        tool_template = llama.llama_model_chat_template(self.handle, TOOL_USE.encode())
         return Tokenizer(
             Vocabulary(tokens, special, stop),
             lambda text: self._encode(text, special=True),
@@ -71,6 +75,8 @@ class LlamaModel:
             template.decode() if template else None,
             {name: tokens[token].decode() for name, token in named.items() if token >= 0},
             named["bos_token"] if llama.llama_vocab_get_add_bos(vocab) else None,
+            frozenset(token for token in ids if kinds[token] & llama.LLAMA_TOKEN_ATTR_USER_DEFINED),
+            tool_template.decode() if tool_template else None,
         )
 
     def _encode(self, text: str, *, special: bool) -> list[int]:

@@ -1,0 +1,1 @@
+"""The constraint on a reply that may call tools."""

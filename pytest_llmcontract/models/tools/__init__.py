@@ -1,0 +1,1 @@
+"""Tool calls as a chat template writes them: prompts, formats and the parser."""
