@@ -266,6 +266,14 @@ def test_drawn_calls_make_the_round_trip(tmp_path, style, engine):
     assert faults(STYLES[style].folder(tmp_path), engine) == []
 
 
+@pytest.mark.parametrize("engine", ["llguidance", "xgrammar"])
+def test_spellings_that_an_engine_lacks_are_no_fault(tmp_path, engine):
+    limited = closed(share={"type": "number", "minimum": 0, "maximum": 1}, word={"type": "string", "maxLength": 3})
+    calls = [[{"name": "f", "arguments": {"share": 0.123456789, "word": word}}] for word in ('"\x7f', "long")]
+    (fault,) = faults(STYLES["added tags"].folder(tmp_path), None, asking("?", engine, {"f": limited}), calls)
+    assert '"long"' in fault
+
+
 def test_the_round_trip_finds_a_template_that_changes_a_value(tmp_path):
     rounds = Style(STYLES["parameters"].source.replace("else v }}", "else v | replace('den', 'hall') }}"), "")
     (fault,) = faults(rounds.folder(tmp_path), calls=[[DEN]])

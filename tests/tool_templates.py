@@ -58,7 +58,8 @@ _ONE_ONLY = "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call') }}
 _SHORT_ID = "{% if c.id | length != 9 %}{{ raise_exception('bad ID') }}{% endif %}"
 _QUOTED = (
     "{% macro show(v) %}{% if v is string %}<|q|>{{ v }}<|q|>{% elif v is mapping %}{{ '{' }}"
-    "{% for k, x in v | dictsort %}{{ k }}:{{ show(x) }}{{ ',' * (not loop.last) }}{% endfor %}}{% elif v is sequence %}["
+    "{% for k, x in v | dictsort %}{{ k }}:{{ show(x) }}{{ ',' * (not loop.last) }}{% endfor %}}"
+    "{% elif v is sequence %}["
     "{% for x in v %}{{ show(x) }}{{ ',' * (not loop.last) }}{% endfor %}]{% else %}{{ v | tojson }}{% endif %}"
     "{% endmacro %}"
 )

@@ -16,6 +16,7 @@ from pytest_llmcontract.decoding.thinking import ThinkingPlan, plan_thinking
 from pytest_llmcontract.decoding.tools.grammar import ToolCompiler
 from pytest_llmcontract.decoding.tools.reading import with_calls
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
+from pytest_llmcontract.models.tools.history import has_tool_turns
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.support.worker import heartbeat
 from pytest_llmcontract.values import Constraint, Generation, Request, ToolChoice, UserError
@@ -37,7 +38,7 @@ class ModelWorker:
 
     def generate(self, requests: Mapping[int, Request], batch: int | None) -> Iterator[events.Event]:
         pending = dict(requests)
-        if any(request.tools for request in requests.values()):
+        if any(request.tools or has_tool_turns(request.messages) for request in requests.values()):
             # A format that cannot be read is the model's fault, and not one case's.
             self._chat.tool_format(self._name)
         grammars: dict[tuple[Hashable, ...], Grammar | UserError] = {}

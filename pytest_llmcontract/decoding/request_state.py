@@ -71,7 +71,9 @@ class RequestState:
             self._finish(truncated=not closed)
 
     def _begin_answer(self) -> None:
-        self._matcher = self._grammar.start() if self._grammar else None
+        if grammar := self._grammar:
+            thought = self._thinking and self._thinking.text
+            self._matcher = grammar.start_after(thought) if thought and grammar.start_after else grammar.start()
         for token in self._thinking.false_start if self._thinking else ():
             self._answer.append(self._vocabulary.tokens[token])
             if self._matcher:

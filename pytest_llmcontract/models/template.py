@@ -4,11 +4,9 @@ import datetime
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import NoReturn
 
 import jinja2
-import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pytest_llmcontract.values import Json, UserError
@@ -25,16 +23,11 @@ class Template:
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_raise_exception, strftime_now=TEMPLATE_DATE.strftime)
         # transformers' `generation` block only marks text for training, so a plain block does as well.
-        self._plain = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source)
+        source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source)
         try:
-            self._compiled = environment.from_string(self._plain)
+            self._compiled = environment.from_string(source)
         except jinja2.TemplateSyntaxError as error:
             raise UserError(f"the model's chat template does not parse: {error}") from None
-
-    @cached_property
-    def variables(self) -> set[str]:
-        """The names that the template reads."""
-        return jinja2.meta.find_undeclared_variables(self._compiled.environment.parse(self._plain))
 
     def render(
         self,

@@ -47,6 +47,8 @@ class Grammar:
     start: Callable[[], Matcher]
     unenforced: tuple[str, ...] = ()
     """Pointers into the schema, to keywords that the grammar does not enforce."""
+    start_after: Callable[[str], Matcher] | None = None
+    """In place of `start`, where what the model has thought decides what it may answer."""
 
 
 class Engine(Protocol):

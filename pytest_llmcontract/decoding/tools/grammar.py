@@ -26,7 +26,7 @@ class ToolCompiler:
     def __init__(self, form: ToolFormat, vocabulary: Vocabulary, engine: str, over_tokens: Compile) -> None:
         self.form, self.vocabulary, self.masks = form, vocabulary, Masks(vocabulary)
         over_bytes = load_engine(engine, byte_vocabulary()).compile
-        self._arguments = lru_cache(maxsize=1024)(
+        self.arguments = lru_cache(maxsize=1024)(
             lambda schema: Arguments(jsontext.loads(schema), form.notation, over_bytes, over_tokens)
         )
         self.rules = lru_cache(lambda whitespace: rules.Rules(form, whitespace))
@@ -35,13 +35,17 @@ class ToolCompiler:
         tools = self.tools(constraint)
         reply = Reply(self, tools, constraint.whitespace, tool_choice, parallel=parallel)
         unenforced = [pointer.spell((name,)) + at for name, each in tools.items() for at in each.grammar.unenforced]
-        return Grammar(lambda: ReplyMatcher(reply, Cursors(tools)), tuple(unenforced))
+
+        def start(thought: str = "") -> ReplyMatcher:
+            return ReplyMatcher(reply, Cursors(tools), owes_a_call=self.form.find_trigger(thought) is not None)
+
+        return Grammar(start, tuple(unenforced), start)
 
     def tools(self, constraint: Constraint) -> dict[str, Arguments]:
         tools = {}
         for name, schema in constraint.value.items():
             try:
-                tools[name] = self._arguments(jsontext.dumps(schema))
+                tools[name] = self.arguments(jsontext.dumps(schema))
             except UserError as refusal:
                 raise UserError(f'Tool "{name}": {refusal}') from None
         return tools
@@ -85,15 +89,18 @@ class ReplyMatcher:
     same call, and that would pass for an answer in words.
     """
 
-    def __init__(self, reply: Reply, fits: Fits) -> None:
-        self._reply, self._fits = reply, fits
+    def __init__(self, reply: Reply, fits: Fits, *, owes_a_call: bool = False) -> None:
+        """A model that wrote a call while it thought owes one, unless it goes on to answer in words."""
+        self._reply, self._fits, self._owes_a_call = reply, fits, owes_a_call
         self._readings = set(reply.start)
         self._words = b"" if reply.starts_in_words else None
 
     def accept(self, token: int) -> bool:
         reply = self._reply
         if token in reply.vocabulary.stop:
-            return self._words is not None or self._is_complete()
+            if self._words is None:
+                return self._is_complete()
+            return bool(self._words.strip()) or not self._owes_a_call or self._refuse()
         readings, words, data = self._readings, self._words, reply.vocabulary.tokens[token]
         for byte in data:
             options = [choice for reading in readings for choice in choices(reading)]
@@ -108,8 +115,11 @@ class ReplyMatcher:
         if words is not None or (data and readings):
             self._readings, self._words = readings, words
             return True
+        return self._refuse()
+
+    def _refuse(self) -> bool:
         if self._words is not None:
-            self._readings, self._words = self._readings.union(reply.after_words), None
+            self._readings, self._words = self._readings.union(self._reply.after_words), None
         return False
 
     def allowed(self) -> NDArray[np.bool_]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.decoding.grammar_checker import takes_some_spelling
 from pytest_llmcontract.decoding.local_settings import LocalSettings
+from pytest_llmcontract.decoding.tools.arguments import Arguments
 from pytest_llmcontract.decoding.tools.grammar import Reply, ReplyMatcher, ToolCompiler
 from pytest_llmcontract.decoding.tools.reading import schemas_by_name
 from pytest_llmcontract.languages import jsontext, schemas
@@ -16,6 +17,9 @@ from pytest_llmcontract.models.tools.parser import Unreadable, read_calls
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.support.worker import heartbeat
 from pytest_llmcontract.values import Json, Request, UserError
+
+_LIMITS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_LIMITS |= {"minLength", "maxLength", "pattern", "format"}
 
 
 class RoundTrip:
@@ -51,7 +55,7 @@ class RoundTrip:
                 except UserError as error:
                     yield f"{jsontext.show(made)} cannot be written: {error}"
                     continue
-                if fault := self._parser_fault(text, made, request) or self._grammar_fault(text, made, reply):
+                if fault := self._parser_fault(text, made, request) or self._grammar_fault(text, made, reply, compiler):
                     yield f"{jsontext.show(made)} is written as {clip(text, 300)}, {fault}"
 
     def _compiler(self, engine: str) -> ToolCompiler:
@@ -83,7 +87,7 @@ class RoundTrip:
             return None
         return f"which is read as {jsontext.show(read)}"
 
-    def _grammar_fault(self, text: str, calls: list[Json], reply: Reply) -> str | None:
+    def _grammar_fault(self, text: str, calls: list[Json], reply: Reply, compiler: ToolCompiler) -> str | None:
         """An engine fixes the spelling of numbers and escapes, so it is asked apart from the format."""
         translations: set[tuple[str, bytes]] = set()
 
@@ -97,15 +101,29 @@ class RoundTrip:
             return f'and the grammar stops after "{clip(self._text_of(tokens[:refused])[-80:])}"'
         seen = list(_whole_calls(translations))
         for call in calls:
-            tool = reply.tools[call["name"]]
             if not any(jsontext.same(each, call) for each in seen):
                 return f'and the grammar does not see the call of "{call["name"]}" in it'
-            if not takes_some_spelling(tool.grammar, jsontext.dumps(call["arguments"], "compact"), tool.constraint):
+            if not _engine_takes(call["arguments"], reply.tools[call["name"]], compiler):
                 return f'and the grammar of "{call["name"]}" does not take its arguments'
         return None
 
     def _text_of(self, tokens: Sequence[int]) -> str:
         return b"".join(self._tokenizer.vocabulary.tokens[token] for token in tokens).decode(errors="replace")
+
+
+def _engine_takes(arguments: Json, tool: Arguments, compiler: ToolCompiler) -> bool:
+    # JSON need not escape DEL, but llguidance does.
+    text = jsontext.dumps(arguments, "compact").replace("\x7f", "\\u007f")
+    if takes_some_spelling(tool.grammar, text, tool.constraint):
+        return True
+    # Within a limit an engine writes only some values: xgrammar has six decimals, and no escapes in a short string.
+    unlimited = compiler.arguments(jsontext.dumps(schemas.transform(tool.schema, _without_limits)))
+    is_valid = Validator(tool.schema).problem(arguments) is None
+    return is_valid and takes_some_spelling(unlimited.grammar, text, unlimited.constraint)
+
+
+def _without_limits(node: schemas.Schema, _: object) -> schemas.Schema:
+    return {keyword: value for keyword, value in node.items() if keyword not in _LIMITS}
 
 
 def _whole_calls(translations: Iterable[tuple[str, bytes]]) -> Iterator[Json]:

@@ -1,6 +1,7 @@
 """A chat template as it deals with tools: what it shows of them, what it must be given, and how it writes calls."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class ToolTemplate:
     def __init__(self, template: Template, stops: Collection[str], markers: Collection[str]) -> None:
         self.source = template.source
         self._template, self._stops, self._markers = template, stops, markers
+        self._takes_functions = "functions" in self.source and not re.search(r"\btools\b", self.source)
         self._needs = _Needs()
         self.writes_calls = self._find_needs()
         try:
@@ -117,7 +119,7 @@ class ToolTemplate:
     def _variables(self, tools: Sequence[Tool]) -> Mapping[str, Json]:
         if not tools:
             return {}
-        if "functions" in self._template.variables and "tools" not in self._template.variables:
+        if self._takes_functions:
             functions = json.dumps([tool["function"] for tool in tools], indent=4, ensure_ascii=False)
             return {"functions": functions, "datetime": f"{TEMPLATE_DATE:%b %d %Y %H:%M:%S} GMT"}
         return {"tools": list(tools)}
