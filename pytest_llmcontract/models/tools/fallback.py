@@ -41,8 +41,7 @@ def instructions(tools: Sequence[Tool], example: str) -> str:
     listed = "\n".join(jsontext.dumps(tool["function"]) for tool in tools)
     return (
         f"You can call these tools:\n{listed}\n\n"
-        f"To call a tool, reply in this form, once for each call:\n{example}\n\n"
-        "If no tool is needed, answer in words."
+        f"If no tool is needed, answer in words. To call a tool, reply in this form, once for each call:\n{example}"
     )
 
 
