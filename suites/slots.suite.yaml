@@ -9,3 +9,4 @@ gates:
   invents-few: {metric: precision, at: /slots, min: 0.6}
   right-mode: {metric: accuracy, at: /mode, min: 0.8}
   grammar-effect: {metric: f1, at: /slots, versus: free}
+lock: slots.lock.json

@@ -196,6 +196,14 @@ def test_an_expectation_that_no_tool_allows_is_red(project, expect, settings, ca
     project.run("-k", "expectations").assert_red("contract[expectations]", cause)
 
 
+def test_an_argument_that_one_tool_requires_may_be_absent_from_another(project):
+    light = {"name": "light", "parameters": ROOM | {"required": []}}
+    expect = [call("light", room={"$absent": True})]
+    project.suite(
+        [case("c", expect)], {"c": json.dumps([call("light")])}, contract=tools([DIM, light])
+    ).run().assert_green()
+
+
 def test_tool_choice_and_parallel_decide_validity(project):
     cases, said = [case("a", [HALL]), case("b", [HALL])], {"a": "No.", "b": json.dumps([HALL, DEN])}
     run = project.suite(cases, said, contract=tools(tool_choice="required", parallel=False)).run().assert_red()

@@ -154,13 +154,15 @@ def _key_faults(root: Json, expect: Json, nodes: list[schemas.Schema], at: Steps
             for index, item in enumerate(option):
                 yield from _key_faults(root, item, schemas.children(root, nodes, str(index)), (*at, str(index)))
         elif isinstance(option, dict) and not operators.is_absent(option):
+            own = [node for node in nodes if not schemas.other_tags(node, option)]
+            own = own if schemas.keys(own) else nodes
             is_union = any("anyOf" in node or "oneOf" in node for node in nodes)
-            required = {key for node in nodes for key in node.get("required", [])}
+            required = {key for node in own for key in node.get("required", [])}
             for key, item in option.items():
-                inner, where = schemas.children(root, nodes, key), pointer.spell((*at, key))
+                inner, where = schemas.children(root, own, key), pointer.spell((*at, key))
                 undeclared = not inner and key not in required and not any("patternProperties" in n for n in nodes)
-                if undeclared and nearest(key, schemas.keys(nodes)):
-                    yield f"{where}: " + unknown("field", key, schemas.keys(nodes))
+                if undeclared and nearest(key, schemas.keys(own)):
+                    yield f"{where}: " + unknown("field", key, schemas.keys(own))
                 elif key in required and not is_union and any(map(operators.is_absent, operators.options(item))):
                     yield f"{where} is expected to be absent, but the contract requires it"
                 else:

@@ -23,3 +23,4 @@ cases:
   - {id: room, input: {note: "Two nights at the Harbour Inn came to 190."}, expect: {purchase: a hotel stay}}
 gates:
   right: {metric: accuracy}
+lock: judge.lock.json

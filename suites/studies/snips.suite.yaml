@@ -16,3 +16,4 @@ gates:
   f1: {metric: f1, at: /slots}
   whole: {metric: accuracy}
   grammar-is-free: {metric: f1, at: /slots, versus: free, min: -0.05, confidence: 0.95}
+lock: snips.lock.json
