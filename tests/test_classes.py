@@ -1,11 +1,13 @@
 """A Pydantic class decides what is valid, and how values compare."""
 
 import json
+from contextlib import closing
 
 import pytest
 from projects import SUITE, case
 
 from pytest_llmcontract import Generation
+from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.grading.grade import grade
 
 CLASSES = """
@@ -115,7 +117,7 @@ SAME = [
     ({"naive": "2026-05-04T09:30:00"}, {"naive": "2026-05-04T09:30:00.000"}),
     ({"pause": "12:15"}, {"pause": "12:15:00"}),
     ({"wait": "PT1H"}, {"wait": "PT60M"}),
-    ({"town": "Zurich"}, {"town": "Zurich", "other": 1}),
+    ({"town": "Zürich"}, {"town": "Zürich", "other": 1}),
     ({"size": "large"}, {"size": "L"}),
     ({"lines": [{"sku": "a", "count": 1}]}, {"lines": [{"SKU": "a", "price": "1"}]}),
     ({"lines": [{"SKU": "a", "price": {"$any": ["2", "1.0"]}}]}, {"lines": [{"SKU": "a", "price": 1, "count": "3"}]}),
@@ -147,9 +149,11 @@ def test_values_compare_as_the_class_reads_them(project, expect, said):
     assert (result.outcome, result.value) == ("correct" if (expect, said) in SAME else "wrong", said), result.explain()
 
 
-def test_the_grammar_has_a_spelling_for_each_expectation(project):
+@pytest.mark.parametrize("engine", ["llguidance", "xgrammar"])
+def test_the_grammar_has_a_spelling_for_each_expectation(project, engine):
     cases = [case(f"c{n}", expect) for n, (expect, _) in enumerate(SAME + DIFFERENT)]
-    run = with_class(project, cases).run("-k", "expectations")
+    with_class(project, cases).write(SUITE, (project.path / SUITE).read_text() + f"arms: {{a: {{engine: {engine}}}}}")
+    run = project.run("-k", "expectations")
     assert run.counts.get("passed") == 1, run.text
 
 
@@ -230,3 +234,19 @@ def test_doctor_says_when_descriptions_never_reach_the_model(project, capsys, mo
     )
     assert with_class(project, [case("c", {"total": 1})], prompt=prompt).cli("doctor", SUITE) == 0
     assert ("The descriptions of /town" in capsys.readouterr().out) == is_told
+
+
+@pytest.mark.parametrize("engine", ["llguidance", "xgrammar"])
+def test_the_grammar_keeps_to_what_the_class_takes(project, engine):
+    suite = with_class(project, [case("c", {"total": 1})]).load()
+    taken = [
+        {"town": "Zürich"},
+        {"naive": "2026-05-04T09:30:00"},
+        {"due": "2026-05-04T09:30:00Z"},
+        {"pause": "12:15:00"},
+    ]
+    refused = [{"town": "a b"}, {"town": "a€"}, {"naive": "2026-05-04T09:30:00Z"}, {"due": "2026-04-31T09:30:00"}]
+    texts = [json.dumps(each, ensure_ascii=False) for each in taken + refused]
+    with closing(GrammarChecker()) as checker:
+        check = checker.check(engine, suite.tested.contract.forms[0].constraint, texts)
+    assert list(check.blocked) == texts[len(taken) :]

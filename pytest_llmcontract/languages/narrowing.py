@@ -4,7 +4,7 @@ JSON Schema lets an object have any other keys, so a model may go on inventing t
 optional, so a model may write a value that belongs to no branch in particular.
 """
 
-from pytest_llmcontract.languages import schemas
+from pytest_llmcontract.languages import patterns, schemas
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.values import Json
 
@@ -13,6 +13,8 @@ DECIMAL = "x-decimal"
 
 ZONE = "x-zone"
 """Marks a datetime or a time whose zone is `optional`, or `never` allowed. JSON Schema's formats require one."""
+UNICODE = "x-unicode"
+r"""Marks a pattern in which `\w` takes all of Unicode. In JSON Schema it takes ASCII only."""
 _DATE = "[0-9]{4}-((0[13578]|1[02])-(0[1-9]|[12][0-9]|3[01])|(0[469]|11)-(0[1-9]|[12][0-9]|30)|02-(0[1-9]|[12][0-9]))"
 _TIME = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?"
 _ZONES = {"optional": "(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])?", "never": ""}
@@ -129,7 +131,20 @@ def _as_the_class_has_it(node: Schema) -> Schema:
     return node | {"anyOf": kept} if kept and len(kept) < len(node["anyOf"]) else node
 
 
+def with_unicode_spelt_out(schema: Json) -> Json:
+    """For a local engine. The ranges run to kilobytes, which a server might put into the prompt."""
+
+    def spell(node: Schema, _: object) -> Schema:
+        if UNICODE not in node:
+            return node
+        return {key: value for key, value in node.items() if key != UNICODE} | {
+            "pattern": patterns.spelt_out(node["pattern"])
+        }
+
+    return schemas.transform(schema, spell)
+
+
 def unmarked(schema: Json) -> Json:
     return schemas.transform(
-        schema, lambda node, _: {key: value for key, value in node.items() if key not in (DECIMAL, ZONE)}
+        schema, lambda node, _: {key: value for key, value in node.items() if key not in (DECIMAL, ZONE, UNICODE)}
     )

@@ -13,7 +13,7 @@ from pytest_llmcontract.contract.outputs.protocol import Abstain
 from pytest_llmcontract.contract.outputs.pydantic_reading import ClassReader, NotAPart, core_nodes
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.bundle import Bundle
-from pytest_llmcontract.languages.narrowing import DECIMAL, ZONE, narrowed, unmarked
+from pytest_llmcontract.languages.narrowing import DECIMAL, UNICODE, ZONE, narrowed, unmarked
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.languages.validation import Validator
 from pytest_llmcontract.loading.code import code_at
@@ -31,6 +31,10 @@ class _Marking(GenerateJsonSchema):
             if branch.get("type") == "string":
                 branch[DECIMAL] = True
         return made
+
+    def str_schema(self, schema: Any) -> dict[str, Any]:
+        made = super().str_schema(schema)
+        return made | ({UNICODE: True} if r"\w" in made.get("pattern", "") else {})
 
     def datetime_schema(self, schema: Any) -> dict[str, Any]:
         return super().datetime_schema(schema) | _zone(schema)
