@@ -28,12 +28,14 @@ from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.progress import Progress
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TOOL_MODEL = "ibm-granite/granite-4.0-350m"
 # name: workload, quantisation, only the first arm, back end, peers
 RACES = {
     "tickets": ("tickets", "", False, "llama.cpp", ["server", "loop"]),
     "tickets-q8": ("tickets", ":Q8_0", False, "llama.cpp", ["server"]),
     "tickets-one-arm": ("tickets", "", True, "llama.cpp", ["server"]),
     "tickets-transformers": ("tickets", "", False, "transformers", ["generate 16", "generate 32", "generate 64"]),
+    "tools": ("tools", "", False, "llama.cpp", ["server 8", "server 16", "server 4", "server 1"]),
     **{
         name: (name, "", False, "llama.cpp", ["server", "loop", "generate 32"])
         for name in ("gsm8k", "registry", "schemas")
@@ -81,20 +83,29 @@ def distinct_tokens(checkpoint, pairs):
     """The tokens that any method must compute: the size of the trie of all prompts with their outputs."""
     tokenizer = checkpoint_tokenizer(checkpoint)
     chat = Chat(tokenizer, {})
-    runs = sorted([*chat.encode(request.messages).tokens, *tokenizer.encode(reply.text)] for request, reply in pairs)
+    runs = sorted(
+        [*chat.encode(request.messages, request.tools).tokens, *tokenizer.encode(reply.text)]
+        for request, reply in pairs
+    )
     return sum(len(run) - shared_length(run, before) for before, run in zip([[], *runs], runs, strict=False))
 
 
 def race(name, folder, patience, only_peers):
     workload, quantisation, one_arm, backend, peers = RACES[name]
-    source = resolve(MODEL + quantisation, Progress())
+    model = (TOOL_MODEL if workload == "tools" else MODEL) + quantisation
+    source = resolve(model, Progress())
     list(make_gguf(source))
-    suite = WORKLOADS[workload](folder) | {"model": {"name": MODEL + quantisation, "backend": backend}}
+    suite = WORKLOADS[workload](folder) | {"model": {"name": model, "backend": backend}}
     (folder / "bench.suite.yaml").write_text(json.dumps(suite | {"arms": ["constrained"]} if one_arm else suite))
     seconds, _ = timed([sys.executable, "-m", "pytest", "--llm-contract", "-q"], folder)
     pairs = exchanges(folder / "bench.suite.yaml")
     requests = [
-        {"messages": r.messages, "max_tokens": r.max_tokens, "schema": r.constraint and r.constraint.value}
+        {
+            "messages": r.messages,
+            "max_tokens": r.max_tokens,
+            "tools": r.tools,
+            "schema": not r.tools and r.constraint and r.constraint.value,
+        }
         for r, _ in pairs
     ]
     (folder / "requests.json").write_text(json.dumps(requests))
@@ -108,12 +119,12 @@ def race(name, folder, patience, only_peers):
 
     tokens, rate = distinct_tokens(source.path, pairs), int(run_peer("prompt_rate")[1])
     generated = sum(reply.tokens for _, reply in pairs)
-    print(f"{name}: {seconds:.1f} s, {len(pairs)} requests, {generated} tokens generated")
+    print(f"{name}, {model}: {seconds:.1f} s, {len(pairs)} requests, {generated} tokens generated")
     print(f"  {tokens} distinct tokens at {rate} a second: {tokens / rate / seconds:.0%} of the limit")
     limit = None if workload == "tickets" else patience * seconds
     for peer in (peer for peer in peers if only_peers is None or peer in only_peers):
         result = run_peer(*peer.split(), limit=limit)
-        if result and peer.startswith("generate"):
+        if result and " " in peer:
             # A later batch size matters only if it is faster.
             limit = min(limit or result[0], result[0])
         figures = result and f"{result[0]:.1f} s, {result[0] / seconds:.2f}x, {result[1].split()[-1]} tokens generated"
@@ -129,7 +140,7 @@ def main():
     )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    print(f"{machine.processor()}, {machine.cores()} cores, {MODEL}")
+    print(f"{machine.processor()}, {machine.cores()} cores")
     for name in options.races:
         with tempfile.TemporaryDirectory() as folder:
             race(name, Path(folder), options.patience, options.peers)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -13,7 +14,9 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from pytest_llmcontract import Constraint
+from pytest_llmcontract.contract.compare import Comparison
 from pytest_llmcontract.decoding.engines import load_engine
+from pytest_llmcontract.loading.config import CompareRule
 from pytest_llmcontract.models.resolve import resolve
 from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.support.progress import Progress
@@ -26,6 +29,21 @@ OWN_TEST = """import pytest
 @pytest.mark.llm_suite("s.suite.yaml")
 def test_valid(llm_result):
     assert llm_result.valid
+"""
+INVOICES = """from decimal import Decimal
+from pydantic import BaseModel
+class Line(BaseModel):
+    sku: str
+    price: Decimal
+class Invoice(BaseModel):
+    note: str
+    lines: list[Line]
+build = lambda values: f"Invoice {values['n']}"
+judge = lambda request: "yes"
+def reply(request):
+    n = request.input["n"]
+    lines = [Line(sku=f"s{k}", price=k + 0.5 * (k != n % 9)) for k in range(4, -1, -1)]
+    return Invoice(note=f"note {n}", lines=lines).model_dump_json()
 """
 
 
@@ -59,6 +77,73 @@ def registry():
     print(f"compiling 50,000 IDs, with the first mask: {time.perf_counter() - started:.2f} s")
 
 
+def unordered_lists():
+    """The model's list is shuffled, so no item is where it is expected."""
+    expect = [{"sku": f"part {n * 7919:07}", "count": n % 9, "price": n * 1.5} for n in range(300)]
+    shuffled = random.Random(0).sample(expect, len(expect))
+    loose = {("*", "sku"): CompareRule(similar=0.9), ("*",): CompareRule(tolerance=0.01)}
+    for title, rules, actual in [
+        ("equal", {}, shuffled),
+        ("each with a wrong price", {}, [item | {"price": -1} for item in shuffled]),
+        (
+            "equal only by similar and tolerance",
+            loose,
+            [{**i, "sku": i["sku"] + ".", "price": i["price"] + 0.001} for i in shuffled],
+        ),
+        (
+            "all wrong under similar and tolerance",
+            loose,
+            [{**i, "sku": "x" + i["sku"][::-1], "price": -1} for i in shuffled],
+        ),
+    ]:
+        comparison = Comparison({(): CompareRule(unordered=True), **rules})
+        started = time.perf_counter()
+        count = len(comparison.mismatches(expect, actual))
+        print(f"two unordered lists of 300 objects, {title}: {time.perf_counter() - started:.3f} s, {count} mismatches")
+
+
+def application(count):
+    """A prompt from a function, a class, a judge and item metrics; then a draft of as many inputs."""
+    Path("invoices.py").write_text(INVOICES)
+    expect = {"note": "a", "lines": [{"sku": f"s{n}", "price": f"{n}.50"} for n in range(5)]}
+    cases = (json.dumps({"input": {"n": n}, "expect": expect}) for n in range(count))
+    Path("cases.jsonl").write_text("\n".join(cases))
+    compare = {"/lines": {"unordered": True}, "/note": {"judge": "Are they the same?"}}
+    contract = {
+        "prompt": {"code": "invoices.py:build"},
+        "output": {"pydantic": "invoices.py:Invoice"},
+        "compare": compare,
+    }
+    gates = {name: {"metric": name, "at": "/lines"} for name in ("precision", "recall", "f1")}
+    keys = {
+        "contract": contract,
+        "cases": "cases.jsonl",
+        "gates": gates,
+        "judge": {"model": "python:invoices.py:judge"},
+    }
+    write_suite(0, "python:invoices.py:reply", **keys)
+    show(f"{count:,} invoices with a class, a judge and F1", PYTEST)
+    show("the same through run()", [sys.executable, "-c", "import pytest_llmcontract as p; p.run('s.suite.yaml')"])
+    write_suite(0, "python:invoices.py:reply", **keys | {"cases": None})
+    show("drafting them to xlsx", [COMMAND, "draft", "s.suite.yaml", "cases.jsonl", "--out", f"draft{count}.xlsx"])
+
+
+def tool_calls(count):
+    listed = [{"name": f"tool{n}", "parameters": SCHEMA} for n in range(10)]
+    calls = [[{"name": f"tool{(n + more) % 10}", "arguments": {"n": n}} for more in range(2)] for n in range(count)]
+    Path("cases.jsonl").write_text(
+        "\n".join(json.dumps({"input": {"n": n}, "expect": each}) for n, each in enumerate(calls))
+    )
+    write_suite(
+        0,
+        "python:calls.py:reply",
+        cases="cases.jsonl",
+        contract={"prompt": {"user": "{{ n }}"}, "output": {"tools": listed}},
+    )
+    Path("calls.py").write_text("reply = lambda r: [{'name': f'tool{n}', 'arguments': r.input} for n in (1, 0)]")
+    show(f"{count:,} cases of two tool calls, from 10 tools", PYTEST)
+
+
 def report():
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -70,6 +155,10 @@ def report():
 
 def main():
     start_up()
+    unordered_lists()
+    for count in (1_000, 10_000):
+        application(count)
+        tool_calls(count)
     for count in (100, 1_000, 20_000, 10_000):
         write_suite(count, "python:app.py:reply")
         show(f"{count:,} cases, python model", PYTEST)

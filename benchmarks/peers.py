@@ -9,15 +9,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-SLOTS = 8
 
-
-def server(weights, requests, threads):
+def server(weights, requests, threads, slots=8):
     import httpx
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = {"--model": weights, "--port": port, "--threads": threads, "--parallel": SLOTS, "--ctx-size": SLOTS * 768}
+    context = slots * (1536 if requests[0]["tools"] else 768)
+    options = {"--model": weights, "--port": port, "--threads": threads, "--parallel": slots, "--ctx-size": context}
     command = [
         os.environ["LLAMA_SERVER"],
         "--host",
@@ -35,6 +34,8 @@ def server(weights, requests, threads):
 
     def ask(request):
         body = {"messages": request["messages"], "max_tokens": request["max_tokens"], "temperature": 0}
+        if request["tools"]:
+            body |= {"tools": request["tools"], "parallel_tool_calls": True}
         if request["schema"]:
             body["response_format"] = {
                 "type": "json_schema",
@@ -45,7 +46,7 @@ def server(weights, requests, threads):
     try:
         while process.poll() is None and not is_up():
             time.sleep(0.05)
-        with ThreadPoolExecutor(SLOTS) as clients:
+        with ThreadPoolExecutor(slots) as clients:
             return sum(clients.map(ask, requests))
     finally:
         process.kill()

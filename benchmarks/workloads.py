@@ -127,4 +127,53 @@ def schemas(folder):
     return _suite(contract, inputs.values(), ["constrained", "free"], 48)
 
 
-WORKLOADS = {workload.__name__: workload for workload in (tickets, gsm8k, registry, schemas)}
+_ROOMS = ["hall", "den", "kitchen", "attic", "garage", "study", "porch", "cellar"]
+_CITIES = ["Lima", "Oslo", "Accra", "Hanoi", "Quito", "Perth", "Cairo", "Porto"]
+_PEOPLE = ["Ada", "Bruno", "Chen", "Dara", "Emil", "Fatou", "Goran", "Hana"]
+_FOODS = ["rice", "milk", "lentils", "olives", "bread", "mangoes", "tea", "eggs"]
+# Each tool's description, its parameters, and a request for it.
+_TOOLS = {
+    "set_light": (
+        "Set the brightness of a room's lights.",
+        "room percent:integer",
+        "Put the {room} lights at {n} percent.",
+    ),
+    "set_heating": ("Set the temperature of a room.", "room degrees:number", "Heat the {room} to {n} degrees."),
+    "get_weather": (
+        "Get the forecast for a city.",
+        "city days:integer",
+        "What will the weather be in {city} in {n} days?",
+    ),
+    "start_timer": ("Start a countdown.", "minutes:integer label", "Time the {food} for {n} minutes."),
+    "send_message": ("Send a text to a contact.", "contact text", "Tell {person} that I will be {n} minutes late."),
+    "add_to_list": ("Add an item to the shopping list.", "item count:integer", "We need {n} packs of {food}."),
+    "play_music": ("Play music in a room.", "genre room volume:integer", "Play jazz in the {room} at volume {n}."),
+    "book_taxi": ("Book a taxi.", "destination seats:integer", "Get a taxi to {city} airport for {n} people."),
+    "add_event": (
+        "Put an event in the calendar.",
+        "title day:integer",
+        "Put lunch with {person} on day {n} of this month.",
+    ),
+    "order_food": ("Order a delivery.", "dish portions:integer", "Order {n} portions of {food}."),
+}
+
+
+def tools(folder):
+    """One list of 10 tools, and requests that each need one of them."""
+    listed, chance, asks = [], random.Random(0), {}
+    for name, (description, parameters, _) in _TOOLS.items():
+        typed = (each.partition(":") for each in parameters.split())
+        schema = _closed(**{key: {"type": kind or "string"} for key, _, kind in typed})
+        listed.append({"name": name, "description": description, "parameters": schema})
+    while len(asks) < CASES:
+        words = {"room": _ROOMS, "city": _CITIES, "person": _PEOPLE, "food": _FOODS, "n": range(2, 25)}
+        ask = chance.choice(list(_TOOLS.values()))[2].format(
+            **{key: chance.choice(each) for key, each in words.items()}
+        )
+        asks[ask] = {"ask": ask}
+    return _suite(
+        {"prompt": {"user": "{{ ask }}"}, "output": {"tools": listed}}, asks.values(), ["constrained", "free"], 96
+    )
+
+
+WORKLOADS = {workload.__name__: workload for workload in (tickets, gsm8k, registry, schemas, tools)}
