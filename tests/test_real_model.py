@@ -5,6 +5,8 @@ import dataclasses
 import json
 import random
 import re
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -146,3 +148,30 @@ def test_the_triage_gates_refuse_a_worse_model(project):
 def test_packing_and_growing_the_cache_changes_no_answer():
     requests = [ask(f"Write a long story about {n} cats.", temperature=1, seed=n, max_tokens=200) for n in range(12)]
     assert answers(SMOL, requests, batch=8)[::6] == answers(SMOL, requests[::6])
+
+
+def test_a_small_judge_is_measured_cached_and_found_out(project):
+    study = ROOT / "suites" / "studies"
+    judge = {"model": SMOL, "checks": str(study / "judge-checks.csv")}
+    compare = {"/a": {"judge": "Do both describe the same purchase?"}}
+    project.suite(
+        [case("c", {"a": "a sofa"})],
+        {"c": {"a": "a bed"}},
+        contract=contract(closed(a={"type": "string"}), compare=compare),
+        judge=judge,
+    )
+    first, second = (project.run(apart=True).assert_red("contract[judge]", "cannot be trusted") for _ in range(2))
+    (errors,) = first.suite["judge"]["checks"]
+    assert (errors["wrong_pairs"], errors["right_pairs"]) == (24, 24) and first.outcomes[0] in ("correct", "wrong")
+    assert [run.suite["judge"]["work"]["generated"] for run in (first, second)] == [49, 0]
+    assert second.suite["judge"]["checks"] == [errors]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "suites").glob("*.suite.yaml")), ids=lambda path: path.name)
+def test_run_gives_the_plugins_summary_of_each_everyday_suite(project, path):
+    """Both use the cache of `make check`, so only a first run differs, in what it had to generate."""
+    by_pytest = project.run(str(path), "-p", "no:cacheprovider", apart=True).assert_green().summary
+    script = "import json, sys, pytest_llmcontract as p; print(json.dumps(p.run(sys.argv[1]).summary))"
+    by_run = json.loads(subprocess.check_output([sys.executable, "-c", script, path]))
+    work = [sum(summary["suites"][0].pop("work").values()) for summary in (by_pytest, by_run)]
+    assert by_run == by_pytest and work[0] == work[1]

@@ -1,6 +1,7 @@
 """Reports, and that other people's text stays text in each of them."""
 
 import io
+import json
 import re
 import shutil
 from xml.etree import ElementTree
@@ -122,3 +123,22 @@ def test_big_integers_are_exact_from_the_file_to_the_page(project, open_report):
     page.locator(".case > summary").click()
     page.wait_for_selector(".case td")
     assert page.locator(".case td").all_inner_texts() == ["/a", str(2**53 + 1), str(2**63 + 1)]
+
+
+def test_the_page_says_which_tool_was_taken_and_which_argument_was_wrong(project, open_report):
+    room = {"type": "object", "properties": {"<i>room": {"type": "string"}}}
+    own = {
+        "prompt": {"user": "{{ q }}"},
+        "output": {"tools": [{"name": "dim", "parameters": room}, {"name": "<b>lock"}]},
+    }
+    expect = [{"name": "dim", "arguments": {"<i>room": "hall"}}]
+    said = {"a": [{"name": "<b>lock", "arguments": {}}], "b": [{"name": "dim", "arguments": {"<i>room": "den"}}]}
+    project.suite(
+        [case(name, expect) for name in said], {name: json.dumps(each) for name, each in said.items()}, contract=own
+    ).run()
+    rows = open_report().locator("section", has_text="Which tool was taken").locator("tr").all_inner_texts()
+    assert [row.split("\t") for row in rows if "dim" in row] == [
+        ["dim", "<b>lock", "1"],
+        ["dim", "the same", "1"],
+        ["dim", "<i>room", "1 of 1"],
+    ]

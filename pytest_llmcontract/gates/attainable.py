@@ -106,4 +106,6 @@ def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list
         return []
     if gate.versus:
         return [estimates.paired(max(target, Fraction(0)), max(-target, Fraction(0)), counted) for target in targets]
-    return [estimates.rate(max(target, Fraction(0)), counted) for target in targets]
+    return [
+        (estimates.ratio if metric.parts else estimates.rate)(max(target, Fraction(0)), counted) for target in targets
+    ]

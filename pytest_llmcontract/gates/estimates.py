@@ -140,7 +140,7 @@ def case_scores(results: Iterable[Result], scorer: Scorer) -> dict[str, Exact]:
     return {case: +own[0] if len(own) == 1 else Fraction(sum(own)) / len(own) for case, own in samples.items()}
 
 
-def rate(value: Fraction, counted: Tally) -> Estimate:
+def rate(value: Fraction, counted: Tally, least_correction: float = 0) -> Estimate:
     size = counted.effective_n
 
     def interval(level: float, times: float, correction: float = 0) -> intervals.Interval:
@@ -148,8 +148,14 @@ def rate(value: Fraction, counted: Tally) -> Estimate:
         hits = float(value) * n
         return intervals.wilson(hits - correction, n, level)[0], intervals.wilson(hits + correction, n, level)[1]
 
-    cautious = partial(interval, correction=counted.correction) if counted.correction else None
+    correction = max(least_correction, counted.correction)
+    cautious = partial(interval, correction=correction) if correction else None
     return dataclasses.replace(_mean(value, counted), interval_at=interval, cautious_at=cautious)
+
+
+def ratio(value: Fraction, counted: Tally) -> Estimate:
+    # Uncorrected, it passes up to 5% of the candidates that are exactly at the threshold, on 50 cases.
+    return dataclasses.replace(rate(value, counted, 0.5), outputs=sum(counted.by_case.values()))
 
 
 def paired(gained: Exact, lost: Exact, counted: Tally) -> Estimate:
@@ -193,7 +199,7 @@ def estimate(metric: Metric, results: Sequence[Result], at: str | None = None) -
         counted = ratio_tally(results, metric)
         if not counted.by_case:
             return None
-        return dataclasses.replace(rate(counted.mean, counted), outputs=sum(counted.by_case.values()))
+        return ratio(counted.mean, counted)
     if metric.kind == "discrimination":
         should, others = both_sides(results)
         return discrimination(should.mean, should, others.mean, others) if should.by_case and others.by_case else None

@@ -141,16 +141,17 @@ def _compare(grading: _Grading, written: Json) -> ResultFields:
     expect, answer = grading.case.expect, written
     if not contract.execute:
         expect, answer = output.expectation_as_read(expect), output.as_read(written)
+    is_as_written = answer is written or jsontext.same(answer, written)
     mismatches = grading.comparison.mismatches(expect, answer)
     # A validator of the whole object may change the answer, and is not run on an expectation.
-    if mismatches and answer is not written and not contract.compare.scorers:
+    if mismatches and not (is_as_written and expect == grading.case.expect) and not contract.compare.scorers:
         literally = contract.comparison(grading.form, loose=False)
         if not literally.mismatches(grading.case.expect, written):
             expect, answer, mismatches = grading.case.expect, written, ()
     return {
         "outcome": "wrong" if mismatches else "correct",
         "mismatches": mismatches,
-        "answer": written if answer is written or jsontext.same(answer, written) else answer,
+        "answer": written if is_as_written else answer,
         "items": grading.count_items(expect, answer),
     }
 
