@@ -85,6 +85,34 @@ class Refund(BaseModel):
         self.amount *= bool(self.reason)
         return self
 
+class Booking(BaseModel):
+    currency: str = "EUR"
+    is_credit: bool = False
+    cents: int = 0
+    total: Decimal = Decimal(0)
+    city: str = Field("?", validation_alias=AliasPath("address", "city"))
+    day: date | None = None
+    rates: dict[Decimal, int] = {}
+
+    @field_validator("cents")
+    @classmethod
+    def scaled(cls, value, info):
+        return value if info.data.get("currency") == "JPY" else value * 100
+
+    @field_validator("day", mode="wrap")
+    @classmethod
+    def or_nothing(cls, value, handler):
+        try:
+            return handler(value)
+        except ValidationError:
+            return None
+
+    @model_validator(mode="after")
+    def booked(self):
+        self.currency = self.currency.upper()
+        self.total *= -1 if self.is_credit else 1
+        return self
+
 class Sum(BaseModel):
     parts: list[int]
     total: int
@@ -177,8 +205,29 @@ def test_a_validator_of_the_whole_object_never_bends_an_expectation(project):
 
 
 @pytest.mark.parametrize(
+    ("expect", "said", "outcome"),
+    [
+        ({"cents": 500}, {"cents": "500"}, "correct"),
+        ({"cents": 500}, {"cents": 5}, "wrong"),
+        ({"total": 50, "is_credit": True}, {"total": "50.00", "is_credit": True}, "correct"),
+        ({"total": 50, "is_credit": True}, {"total": -50, "is_credit": True}, "wrong"),
+        ({"currency": "USD"}, {"currency": "usd"}, "correct"),
+        ({"currency": "EUR", "day": {"$absent": True}}, {"total": 1}, "correct"),
+        ({"city": "Oslo"}, {"city": "Oslo"}, "wrong"),
+        ({"city": "Oslo"}, {"address": {"city": "Oslo"}}, "correct"),
+        ({"rates": {"19": 1}}, {"rates": {"19.0": 1}}, "correct"),
+    ],
+)
+def test_a_validator_that_sees_other_fields_treats_both_sides_alike(project, expect, said, outcome):
+    assert graded(project, expect, said, name="Booking").outcome == outcome
+
+
+@pytest.mark.parametrize(
     ("name", "expect", "cause"),
     [
+        ("Booking", {"day": "04.03.2031"}, 'the class reads "04.03.2031" as null'),
+        ("Order", {"size": "L"}, 'the class reads "L" as "large"'),
+        ("Order", {"note": {"text": "a", "body": "b"}}, "it is here twice"),
         ("Sum", {"parts": [1], "total": 3}, "Assertion failed"),
         ("Sum", {"total": "many"}, "/total: Input should be a valid integer"),
         ("Order", {"lines": [{"sku": "a", "price": "x"}]}, "price"),
@@ -245,7 +294,9 @@ def test_the_grammar_keeps_to_what_the_class_takes(project, engine):
         {"due": "2026-05-04T09:30:00Z"},
         {"pause": "12:15:00"},
     ]
-    refused = [{"town": "a b"}, {"town": "a€"}, {"naive": "2026-05-04T09:30:00Z"}, {"due": "2026-04-31T09:30:00"}]
+    taken += [{"note": {"body": "", "day": day}} for day in ("2028-02-29", "2000-02-29", "0001-12-31")]
+    refused = [{"note": {"body": "", "day": day}} for day in ("2031-02-29", "2100-02-29", "2031-02-30", "0000-01-01")]
+    refused += [{"town": "a b"}, {"town": "a€"}, {"naive": "2026-05-04T09:30:00Z"}, {"due": "2026-04-31T09:30:00"}]
     texts = [json.dumps(each, ensure_ascii=False) for each in taken + refused]
     with closing(GrammarChecker()) as checker:
         check = checker.check(engine, suite.tested.contract.forms[0].constraint, texts)

@@ -28,6 +28,15 @@ def reply(request):
     box = {"open": True, "items": [text]}
     return json.dumps({"text": text if isinstance(text, str) else None, "size": size, "box": box})
 """
+BILLS = """
+from pydantic import BaseModel
+class Bill(BaseModel):
+    total: int
+    currency: str = "EUR"
+    po: str | None = None
+def old(request): return '{"total": 1}'
+def new(request): return '{"total": 1, "currency": "USD", "po": "7"}'
+"""
 AWKWARD = [
     "=SUM(A1)",
     "+1",
@@ -106,6 +115,25 @@ def test_an_edited_draft_reads_back_unchanged(project, written, saved):
     assert run.outcomes == ["correct"] * 100 + ["wrong"] + ["correct"] * 49 + ["ungraded"] * 50
     assert all(row["expect"] == row["value"] for row in run.rows[:100])
     assert run.gate()["n"] == 150 and "50 drafted cases of 200 not graded" in run.text
+
+
+@pytest.mark.parametrize("out", ["d.xlsx", "d.csv", "d.jsonl"])
+@pytest.mark.parametrize(
+    "output",
+    [{"pydantic": "app.py:Bill"}, {"schema": {"properties": dict.fromkeys(["total", "po", "currency"], True)}}],
+)
+def test_a_field_that_the_model_left_out_is_still_graded(project, out, output):
+    project.write("app.py", BILLS)
+    project.write("log.jsonl", '{"q": "a"}')
+    project.suite([out], contract=contract() | {"output": output}, model="python:app.py:old")
+    assert project.cli("draft", SUITE, "log.jsonl", "--out", out) == 0
+    if out.endswith("jsonl"):
+        project.write(out, (project.path / out).read_text().replace('"reviewed": false', '"reviewed": true'))
+    else:
+        header, row = cells(project.path / out)
+        save(project.path / out, [header, [*row[:-1], "true"]])
+    project.run().assert_green()
+    assert len(project.run("--llm-model=python:app.py:new").assert_red().rows[0]["mismatches"]) == 2
 
 
 def test_no_cell_is_a_formula_or_would_become_a_number(project):

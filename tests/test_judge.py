@@ -119,6 +119,7 @@ def test_checks_come_in_any_kind_of_file(project, name, text):
         ("a,b,no", "a judge that always says no would pass"),
         ("a,b,no\na,a,yes", "a judge that always says no would pass"),
         ("a,b,yes\na,a,no", "checks.csv:3: the two values are equal"),
+        ("a,b,yes\na,A,no", 'equal under the rules for "/text"'),
         ("a,b,yes\na,b,no", "with the other answer"),
         ("a,b,yes\na,c,", 'checks.csv:3: "same" should be yes or no'),
         ("a,,yes", 'has no "actual"'),

@@ -218,6 +218,16 @@ def test_a_ratio_is_compared_with_its_baseline_case_by_case(project):
     assert project.cli("verify", "llm-results") == 0
 
 
+def test_a_paired_precision_on_one_item_proves_nothing(project):
+    cases, said = [case(f"c{n}", items("a")) for n in range(100)], {f"c{n}": items("a") for n in range(100)}
+    gates = {"g": {"metric": "precision", "at": "/items", "versus": "free", "min": -0.05, "confidence": 0.95}}
+    broken = {f"c{n}/constrained": "{" for n in range(1, 100)}
+    run = project.suite(
+        cases, said | broken, contract=contract(INVOICE), arms=["constrained", "free"], gates=gates
+    ).run("-k", "gate")
+    assert (run.gate()["verdict"], run.gate()["value"], run.gate()["n"]) == ("inconclusive", 0, 1)
+
+
 @pytest.mark.parametrize(
     ("compare", "gate", "cause"),
     [

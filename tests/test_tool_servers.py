@@ -223,6 +223,10 @@ READABLE = [
     (calling(("heat", HALL), finish="stop"), HEATED),
     (calling(("heat", HALL), finish=None, text=""), HEATED),
     (completion(None, "function_call", LEGACY), HEATED),
+    (
+        completion([{"type": "text", "text": "Ok."}, {"type": "tool_use", "name": "heat", "input": json.loads(HALL)}]),
+        HEATED,
+    ),
     (with_object('{"degrees": 1.10, "n": 1E2}'), '[{"name": "heat", "arguments": {"degrees": 1.10, "n": 1E2}}]'),
     (calling(("wait", "")), '[{"name": "wait", "arguments": {}}]'),
     (calling(("wait", None)), '[{"name": "wait", "arguments": {}}]'),

@@ -6,6 +6,7 @@ import pytest
 from projects import SUITE, case
 
 from pytest_llmcontract import UserError
+from pytest_llmcontract.languages.tool_calls import stray_call
 
 ROOM = {
     "type": "object",
@@ -101,13 +102,11 @@ def test_each_kind_of_reply_gets_its_outcome_and_the_report_names_the_faults(pro
     assert [row["case"] for row in run.rows if row.get("fabricated")] == ["unknown"]
     assert (run.gate("precision")["value"], run.gate("recall")["value"]) == (5 / 9, 5 / 12)
     figures = run.suite["arms"]["constrained"]["tools"]
-    assert ["dim", "lock", 1] in figures["taken"] and ["dim", "(no call)", 2] in figures["taken"]
-    assert [row[:3] for row in figures["arguments"]] == [
-        ["dim", "(not valid)", 2],
-        ["dim", "level (not valid)", 1],
-        ["dim", "room", 1],
-    ]
-    assert "lock for dim (1)" in run.text and "dim.room (1 of" in run.text
+    taken = [list(row.values()) for row in figures["taken"]]
+    assert ["dim", "lock", 1] in taken and ["dim", "no call", 2] in taken
+    wrong = {row["argument"]: row["wrong"] for row in figures["arguments"]}
+    assert wrong == {"arguments (not valid)": 2, "level (not valid)": 1, "room": 1}
+    assert "expected dim, got no call (2)" in run.text and "room of dim (1 of" in run.text
     assert project.cli("verify", "llm-results") == 0
 
 
@@ -217,6 +216,84 @@ def test_each_case_may_have_its_own_tools(project):
     cases = [case("a", [HALL]), case("b", []), case("c", [call("lock")])]
     run = project.suite(cases, said, contract=contract, gates=ACCURACY).run().assert_green()
     assert run.outcomes == ["correct", "invalid", "invalid"] and run.metric("fabrication_rate") == 1 / 3
+
+
+PER_CASE = """
+def dim(room: str): ...
+def lock(door: str): ...
+def output(values): return {"tools": [dim] if values["q"] == "a" else [lock]}
+"""
+
+
+def per_case(project, **more):
+    project.write("app.py", PER_CASE)
+    said = {"a": json.dumps([call("darken", place="hall")]), "b": json.dumps([call("lock", door="x")])}
+    contract = {"prompt": {"user": "{{ q }}"}, "output": {"per_case": "app.py:output"}} | more
+    return project.suite([case("a", [HALL]), case("b", [call("lock")])], said, contract=contract)
+
+
+def test_a_cases_tools_may_be_functions_and_take_the_rules_that_fit_them(project):
+    align = {"/*/name": {"values": {"dim": "darken"}}, "/*/arguments/room": {"key": "place"}}
+    per_case(project, align=align).run().assert_green()
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"registries": {"/*/arguments/rooom": {"file": "rooms.txt"}}},
+        {"compare": {"/*/argument": {"exact": True}}},
+        {"align": {"/*/arguments/rooom": {"key": "place"}}},
+    ],
+)
+def test_a_pointer_that_fits_no_case_is_refused(project, more):
+    project.write("rooms.txt", "hall")
+    with pytest.raises(UserError, match="Did you mean"):
+        per_case(project, **more).load()
+
+
+@pytest.mark.parametrize("gate", [{"metric": "accuracy", "at": "/*/name"}, {"metric": "macro_f1", "at": "/0/name"}])
+def test_a_gate_on_the_tools_name_counts_a_call_where_none_is_expected(project, gate):
+    cases, said = (
+        [case("a", [HALL]), case("b", []), case("c", [])],
+        {"a": json.dumps([HALL]), "b": json.dumps([HALL]), "c": "No."},
+    )
+    run = project.suite(cases, said, contract=tools(), gates={"g": gate | {"min": 0.9}}).run().assert_red()
+    assert (run.gate()["value"], run.gate()["n"]) == (pytest.approx(2 / 3), 3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        'Sure.\nlock(door="front")',
+        '{"tool_name": "lock", "tool_input": {}}',
+        '{"action": "unlock", "action_input": {}}',
+        'Action: lock\nAction Input: {"door": "front"}',
+        "```tool_code\nprint(default_api.lock(door='front'))",
+        'functions.lock({"door": "front"})',
+        "to=functions.lock json",
+        "call:lock{door:front}",
+        "<lock><door>front</door></lock>",
+        '<invoke name="lock">',
+        '{"dim": {"room": "hall"}}',
+        '[unlock(door="front")]',
+    ],
+)
+def test_a_call_in_another_format_is_no_abstention(words):
+    assert stray_call(words, ["dim", "lock"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "dim (verb): to make less bright",
+        "lock(s) can be picked.",
+        '[{"name": "Ana"}]',
+        "I can lock or dim.",
+        "f(x) = 2",
+    ],
+)
+def test_words_that_name_a_tool_are_words(words):
+    assert stray_call(words, ["dim", "lock"]) is None
 
 
 def test_registries_and_alignment_reach_the_arguments(project):

@@ -6,10 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from pytest_llmcontract.contract.operators import ABSENT
+from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.generation.generator import Generator
 from pytest_llmcontract.grading.grader import Grader
+from pytest_llmcontract.languages import schemas
+from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.loading.config import SuiteConfig, read_config
 from pytest_llmcontract.loading.documents import Node, read_document
 from pytest_llmcontract.loading.extends import extended_suite
@@ -25,7 +29,7 @@ from pytest_llmcontract.suite.raw_inputs import RawInputs, read_raw_inputs
 from pytest_llmcontract.suite.suite import prompt_inputs, read_arms
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.text import plural, some
-from pytest_llmcontract.values import Case, Place, Result, UserError
+from pytest_llmcontract.values import Case, Json, Place, Result, UserError
 
 
 def draft_cases(
@@ -60,7 +64,9 @@ def draft_cases(
         with closing(decoders), closing(GenerationCache(settings.cache)) as cache:
             results = _answers(raw.cases, arm, Generator(cache, progress), decoders)
         # What the model could not answer needs a person most.
-        drafted = sorted(((case, results[case.id]) for case in raw.cases), key=lambda pair: pair[1].valid)
+        drafted = sorted(
+            ((case, _completed(results[case.id], case, arm)) for case in raw.cases), key=lambda pair: pair[1].valid
+        )
         write_draft(out, drafted, arm.contract, used)
     return _report(raw, list(results.values()), out, path)
 
@@ -95,6 +101,32 @@ def _answers(cases: Sequence[Case], arm: Arm, generator: Generator, decoders: De
         if all(result.outcome == "error" for result in results.values()):
             raise UserError(f"nothing was written, since the model gave no answer: {batch.results[0].reason}")
     return results
+
+
+def _completed(result: Result, case: Case, arm: Arm) -> Result:
+    if not result.valid or arm.contract.execute:
+        return result
+    output = arm.contract.form(case.input, case.place).output
+    answer = _with_every_field(output.with_schema_keys(result.answer), output, schemas.at(output.schema, ()))
+    return dataclasses.replace(result, answer=answer)
+
+
+def _with_every_field(value: Json, output: Output, nodes: list[Schema]) -> Json:
+    """A field that the model left out gets its default or `$absent`. A blank would let any later value pass."""
+    if isinstance(value, list):
+        return [
+            _with_every_field(item, output, schemas.children(output.schema, nodes, str(n)))
+            for n, item in enumerate(value)
+        ]
+    if not isinstance(value, dict):
+        return value
+    nodes, fields = [node for node in nodes if not schemas.other_tags(node, value)], {}
+    for key in dict.fromkeys([*schemas.keys(nodes), *value]):
+        inner = schemas.children(output.schema, nodes, key)
+        # Only a class applies its defaults.
+        defaults = [node["default"] for node in inner if "default" in node and output.code]
+        fields[key] = _with_every_field(value[key], output, inner) if key in value else [*defaults, {ABSENT: True}][0]
+    return fields
 
 
 def _report(raw: RawInputs, results: Sequence[Result], out: Path, suite: Path) -> str:

@@ -35,6 +35,8 @@ class Fields(dict[str, Json]):
 
     defaults: frozenset[str] = frozenset()
     """The keys that hold their default, and so are as good as left out."""
+    unset: frozenset[str] = frozenset()
+    """The keys for which the class found nothing in the output."""
 
 
 class Members(list[Json]):

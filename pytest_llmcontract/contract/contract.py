@@ -10,14 +10,15 @@ from pytest_llmcontract.contract.alignment import compiler
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
 from pytest_llmcontract.contract.compare import Comparison
 from pytest_llmcontract.contract.comparing import CompareSettings, read_compare
-from pytest_llmcontract.contract.fields import field_at
+from pytest_llmcontract.contract.fields import field_at, has_field
 from pytest_llmcontract.contract.messages import call_turns
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.contract.outputs import TOOL_SETTINGS, read_output
 from pytest_llmcontract.contract.outputs.protocol import Abstain, Output
 from pytest_llmcontract.contract.prompt import Example, Prompt, parts_of
 from pytest_llmcontract.contract.registry import Registry, read_registry
-from pytest_llmcontract.languages import jsontext, pointer
+from pytest_llmcontract.languages import jsontext, pointer, schemas
+from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.config import AlignRule, ContractConfig, read_config
 from pytest_llmcontract.loading.documents import Node
@@ -91,6 +92,16 @@ class Contract:
             named[f'scorer of "{pointer.spell(at)}"'] = self.compare.scorers.get(rule.score or "")
         return {name: code for name, code in named.items() if code}
 
+    def check_pointers(self) -> None:
+        """Where the output differs by case, a pointer must lead somewhere for one case at least."""
+        node, known = self.node, [form.output.schema for form in self.forms]
+        grounds = [node["registries"][text]["ground"] for text in node["registries"].value or ()]
+        keyed = [node["registries"], *grounds, self.align, *([] if self.execute else [node["compare"]])]
+        pointers = [(parent, text) for parent in keyed if isinstance(parent.value, dict) for text in parent.value]
+        for parent, text in [*pointers, (node["abstain"], node["abstain"]["at"].value or "")]:
+            if known and not any(has_field(schema, pointer.parse(text)) for schema in known):
+                field_at(parent, text, known[0])
+
     def example_question(self, example: Example) -> str:
         schema = self.form(example.input, example.place).shown_schema
         return self.prompt.turn(example.input, schema, example.place)[0]["content"]
@@ -140,8 +151,8 @@ class Contract:
         asked = "input " + json.dumps(values)
         if asked not in self._outputs:
             try:
-                answer = jsontext.from_python(code.call(json.loads(json.dumps(values)), timeout=self.timeout))
-                if (key := json.dumps(answer)) not in self._outputs:
+                answer = _as_written(code.call(json.loads(json.dumps(values)), timeout=self.timeout), code)
+                if (key := json.dumps(answer, default=lambda tool: id(tool.target))) not in self._outputs:
                     written = self.node["output"]
                     settings = {name: written.value[name] for name in TOOL_SETTINGS if name in written.value}
                     own = settings | answer if isinstance(answer, dict) else answer
@@ -160,6 +171,10 @@ class Contract:
             if not output.can_align:
                 raise self.align.error("align needs a schema or choices")
             rules = {field_at(self.align, key, {}): read_config(AlignRule, self.align[key]) for key in rules}
+            if output.has_calls and not self.fixed_output:
+                rules = {
+                    at: _for_these_tools(rule, output, at) for at, rule in rules.items() if has_field(output.schema, at)
+                }
             for at, rule in rules.items():
                 if output.has_calls and len(at) < 3 and (rule.key or (rule.order and at[1:] != ("arguments",))):
                     raise self.align[pointer.spell(at)].error(
@@ -175,6 +190,26 @@ class Contract:
             where = pointer.spell(refusal.steps)
             raise self.align[where].error(f'align "{where}": {refusal}') from None
         return form
+
+
+def _as_written(made: object, code: Code) -> Json:
+    """What `per_case` returned, as a file would have it, with each function or class among the tools as its Code."""
+    if not (isinstance(made, dict) and isinstance(tools := made.get("tools"), list | tuple)):
+        return jsontext.from_python(made)
+    file = code.reference.rpartition(":")[0]
+    listed = [
+        dataclasses.replace(code, reference=f"{file}:{getattr(tool, '__name__', '')}", target=tool)
+        if callable(tool)
+        else jsontext.from_python(tool)
+        for tool in tools
+    ]
+    return jsontext.from_python(made | {"tools": None}) | {"tools": listed}
+
+
+def _for_these_tools(rule: AlignRule, output: Output, at: Steps) -> AlignRule:
+    """Another case's tools may have the other names and values."""
+    listed = {jsontext.spelling(each) for node in schemas.at(output.schema, at) for each in schemas.members(node) or ()}
+    return rule.model_copy(update={"values": {k: v for k, v in (rule.values or {}).items() if k in listed} or None})
 
 
 def read_contract(node: Node) -> Contract:

@@ -17,6 +17,14 @@ def field_at(parent: Node, text: str, schema: Json) -> Steps:
     return steps
 
 
+def has_field(schema: Json, steps: Steps) -> bool:
+    try:
+        check_field(schema, steps)
+    except ValueError:
+        return False
+    return True
+
+
 def check_field(schema: Json, steps: Steps) -> None:
     """Raises ValueError for a field that the schema does not have: a rule for it would do nothing."""
     nodes = schemas.at(schema, ())

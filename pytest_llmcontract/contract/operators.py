@@ -29,6 +29,12 @@ def expected_at(expect: Json, steps: Steps) -> list[Json]:
     return [found for each in inner for found in expected_at(each, steps[1:])]
 
 
+def expects_no_item(expect: Json, steps: Steps) -> bool:
+    """Whether `steps` lead to an array's items or to a field of them, and the case expects that array to be empty."""
+    arrays = (steps[:n] for n in range(max(0, len(steps) - 2), len(steps)) if steps[n] == "*" or steps[n].isdecimal())
+    return any([] in expected_at(expect, array) for array in arrays)
+
+
 def check_operators(expect: Json, *, is_field: bool = False) -> None:
     """Raises ValueError for a misspelt or misused `$any` or `$absent`."""
     if isinstance(expect, list):

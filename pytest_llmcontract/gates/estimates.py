@@ -222,7 +222,7 @@ def classes(result: Result, steps: pointer.Steps, *, right: bool) -> tuple[str, 
     """The expected class and the predicted one. An output that is not valid predicts none."""
     options = [
         "(absent)" if operators.is_absent(o) else jsontext.dumps(o) for o in operators.expected_at(result.expect, steps)
-    ]
+    ] or ["(absent)"]
     found = next((jsontext.dumps(value) for _, value in pointer.find(result.answer, steps)), "(absent)")
     if right:
         return (found, found) if found in options else (options[0], options[0])

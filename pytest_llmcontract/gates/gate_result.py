@@ -185,7 +185,12 @@ def _ratio_changes(metric: Metric, results: list[Result], others: list[Result]) 
     gain, loss, sizes = estimates.ratio_changes(
         *(estimates.part_sums(side, metric, estimates.cluster_of) for side in (results, others))
     )
-    return changes, gain, loss, estimates.Tally(0, dict.fromkeys(changes, 1), sizes)
+    # One side's precision may rest on a few items, however many the other has.
+    tallies = [
+        estimates.Tally(0, dict.fromkeys(changes, 1), sizes),
+        *(estimates.ratio_tally(side, metric) for side in (results, others)),
+    ]
+    return changes, gain, loss, min(tallies, key=lambda tally: round(tally.effective_n, 9))
 
 
 _EMPTY = {

@@ -135,7 +135,10 @@ def metric_named(name: str, at: str | None = None, label: str | None = None) -> 
 
 def _accuracy_at(steps: pointer.Steps) -> Scorer:
     def score(result: Result) -> bool | None:
-        if not result.graded or not operators.expected_at(result.expect, steps):
+        if not (
+            result.graded
+            and (operators.expected_at(result.expect, steps) or operators.expects_no_item(result.expect, steps))
+        ):
             return None
         return result.valid and not any(pointer.overlaps(steps, pointer.parse(m.pointer)) for m in result.mismatches)
 

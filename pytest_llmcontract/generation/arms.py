@@ -13,6 +13,8 @@ from pytest_llmcontract.values import Case, Message, Request, Result
 
 RESAMPLE_TEMPERATURE = 0.8
 RETRY_MESSAGE = "That answer is not valid: {reason}\nAnswer again, with only the corrected output."
+# A server may pass on nothing of a call that it could not read, and some refuse an empty turn.
+_UNREADABLE = "(a call that could not be read)"
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,21 @@ class Retry:
     constrained = False
 
     def again(self, attempt: Attempt, invalid: Result) -> Attempt:
+        has_tools = attempt.arm.contract.form(attempt.case.input, attempt.case.place).output.has_calls
         complaint = RETRY_MESSAGE.format(reason=invalid.reason)
-        turns = [Message(role="assistant", content=invalid.text), Message(role="user", content=complaint)]
+        turns = [
+            Message(
+                role="assistant", content=invalid.text or _UNREADABLE * (invalid.outcome == "unparseable" and has_tools)
+            ),
+            Message(role="user", content=complaint),
+        ]
         if invalid.calls not in (None, "[]"):
             # An application answers a bad call with an error as its result. Arguments that are no object have no turn.
             with suppress(ValueError):
                 turns = call_turns(
-                    invalid.calls or "", f"That call is not valid: {invalid.reason}", f"retry {attempt.number}"
+                    invalid.calls or "",
+                    f"No call of this turn was run, since one is not valid: {invalid.reason}",
+                    f"retry {attempt.number}",
                 )
         return dataclasses.replace(attempt, messages=[*attempt.messages, *turns])
 

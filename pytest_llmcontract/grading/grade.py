@@ -10,6 +10,7 @@ from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
 from pytest_llmcontract.contract.compare import Comparison, Verdicts
 from pytest_llmcontract.contract.comparing import checked_score
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.operators import answers
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.grading import lenient
 from pytest_llmcontract.languages import jsontext, pointer
@@ -138,20 +139,23 @@ def _as_json(answer: object, reference: str) -> Json:
 
 def _compare(grading: _Grading, written: Json) -> ResultFields:
     contract, output = grading.contract, grading.form.output
-    expect, answer = grading.case.expect, written
+    expect, answer, whole = grading.case.expect, written, written
     if not contract.execute:
-        expect, answer = output.expectation_as_read(expect), output.as_read(written)
-    is_as_written = answer is written or jsontext.same(answer, written)
+        expect, answer, whole = output.expectation_as_read(expect), output.as_compared(written), output.as_read(written)
     mismatches = grading.comparison.mismatches(expect, answer)
-    # A validator of the whole object may change the answer, and is not run on an expectation.
-    if mismatches and not (is_as_written and expect == grading.case.expect) and not contract.compare.scorers:
-        literally = contract.comparison(grading.form, loose=False)
-        if not literally.mismatches(grading.case.expect, written):
-            expect, answer, mismatches = grading.case.expect, written, ()
+    # A validator that sees several fields may mend the output. It may also scale it or flip its sign, and then the
+    # expectation would have to change too. So its result counts only if it would leave the expectation alone.
+    if (
+        mismatches
+        and not jsontext.same(answer, whole)
+        and all(output.keeps(each, written) for each in answers(grading.case.expect))
+    ):
+        mended = grading.comparison.mismatches(expect, whole)
+        answer, mismatches = (whole, mended) if len(mended) < len(mismatches) else (answer, mismatches)
     return {
         "outcome": "wrong" if mismatches else "correct",
         "mismatches": mismatches,
-        "answer": written if is_as_written else answer,
+        "answer": written if answer is written or jsontext.same(answer, written) else answer,
         "items": grading.count_items(expect, answer),
     }
 

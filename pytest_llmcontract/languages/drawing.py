@@ -22,6 +22,11 @@ class NothingDrawn(Exception):
 
 def for_all(schema: Json, examples: int, check: Callable[[Json], None]) -> None:
     """Raises what `check` raises for the smallest value that it refuses."""
+    with warnings.catch_warnings(action="ignore"):
+        _for_all(schema, examples, check)
+
+
+def _for_all(schema: Json, examples: int, check: Callable[[Json], None]) -> None:
     import hypothesis
     from hypothesis import strategies
     from hypothesis_jsonschema import from_schema
@@ -48,8 +53,7 @@ def for_all(schema: Json, examples: int, check: Callable[[Json], None]) -> None:
         check(value)
 
     try:
-        with warnings.catch_warnings(action="ignore"):
-            holds()
+        holds()
     except Exception as error:
         if drawn:
             raise

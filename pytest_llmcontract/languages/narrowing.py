@@ -15,7 +15,10 @@ ZONE = "x-zone"
 """Marks a datetime or a time whose zone is `optional`, or `never` allowed. JSON Schema's formats require one."""
 UNICODE = "x-unicode"
 r"""Marks a pattern in which `\w` takes all of Unicode. In JSON Schema it takes ASCII only."""
-_DATE = "[0-9]{4}-((0[13578]|1[02])-(0[1-9]|[12][0-9]|3[01])|(0[469]|11)-(0[1-9]|[12][0-9]|30)|02-(0[1-9]|[12][0-9]))"
+_YEAR = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
+_BY_FOUR = "(0[48]|[2468][048]|[13579][26])"
+_DAY = "((0[13578]|1[02])-(0[1-9]|[12][0-9]|3[01])|(0[469]|11)-(0[1-9]|[12][0-9]|30)|02-(0[1-9]|1[0-9]|2[0-8]))"
+_DATE = f"({_YEAR}-{_DAY}|([0-9]{{2}}{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
 _TIME = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?"
 _ZONES = {"optional": "(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])?", "never": ""}
 _ASKS_FOR_MORE = {"patternProperties", "propertyNames", "minProperties", "$dynamicRef"}
@@ -126,25 +129,25 @@ def _listed(root: Json, node: Json) -> set[str]:
 def _as_the_class_has_it(node: Schema) -> Schema:
     if ZONE in node:
         pattern = f"^{f'{_DATE}T' * (node.get('format') == 'date-time')}{_TIME}{_ZONES[node[ZONE]]}$"
-        return {key: value for key, value in node.items() if key not in (ZONE, "format")} | {"pattern": pattern}
+        return schemas.without(node, ZONE, "format") | {"pattern": pattern}
     kept = [branch for branch in node.get("anyOf", ()) if not (isinstance(branch, dict) and DECIMAL in branch)]
     return node | {"anyOf": kept} if kept and len(kept) < len(node["anyOf"]) else node
 
 
-def with_unicode_spelt_out(schema: Json) -> Json:
-    """For a local engine. The ranges run to kilobytes, which a server might put into the prompt."""
+def spelt_out(schema: Json) -> Json:
+    """For a local engine, whose own dates include 30 February. A server might put long patterns into the prompt."""
 
     def spell(node: Schema, _: object) -> Schema:
-        if UNICODE not in node:
-            return node
-        return {key: value for key, value in node.items() if key != UNICODE} | {
-            "pattern": patterns.spelt_out(node["pattern"])
-        }
+        if UNICODE in node:
+            return schemas.without(node, UNICODE) | {"pattern": patterns.spelt_out(node["pattern"])}
+        return schemas.without(node, "format") | {"pattern": f"^{_DATE}$"} if is_plain_date(node) else node
 
     return schemas.transform(schema, spell)
 
 
+def is_plain_date(node: Schema) -> bool:
+    return node.get("format") == "date" and not node.keys() & {"pattern", "minLength", "maxLength"}
+
+
 def unmarked(schema: Json) -> Json:
-    return schemas.transform(
-        schema, lambda node, _: {key: value for key, value in node.items() if key not in (DECIMAL, ZONE, UNICODE)}
-    )
+    return schemas.without_keywords(schema, DECIMAL, ZONE, UNICODE)

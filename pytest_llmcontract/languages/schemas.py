@@ -190,6 +190,15 @@ def _inlined(root: Json, node: Schema) -> Schema:
     return beside | {"allOf": [*beside.get("allOf", []), referred]}
 
 
+def without(node: Schema, *keywords: str) -> Schema:
+    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
+
+
+def without_keywords(schema: Json, *keywords: str) -> Json:
+    """At any depth."""
+    return transform(schema, lambda node, _: without(node, *keywords))
+
+
 def without_required(schema: Json) -> Json:
     """The schema that a part of a valid value meets."""
     dropped = {"required", "minProperties", "dependentRequired", "dependencies", "not", "if", "then", "else"}

@@ -5,7 +5,7 @@ from functools import reduce
 from pathlib import Path
 
 from pytest_llmcontract.loading.documents import MergedMapping, Node, read_document
-from pytest_llmcontract.support.text import some
+from pytest_llmcontract.support.text import some, unknown
 from pytest_llmcontract.values import Place
 
 Chain = tuple[Path, ...]
@@ -83,6 +83,8 @@ def _merged(base: Node, own: Node, name: str = "", *, is_key: bool = True) -> No
         # The first arm is the one under test, so a file that names them all decides their order.
         nodes = {each: nodes.get(each, own[each]) for each in own.value}
     for each, value in own.value.items():
+        if each not in nodes and value is False and key in ("gates", "arms"):
+            raise own[each].error(f"there is nothing to take out: {unknown(key[:-1], each, nodes)}")
         if each not in nodes:
             nodes[each] = own[each]
         elif value is False and key in ("gates", "arms"):

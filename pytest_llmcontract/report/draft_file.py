@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.contract.operators import is_absent
 from pytest_llmcontract.languages import jsontext, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading import marks
@@ -76,7 +77,7 @@ def _columns(values: Collection[Json], root: Json, at: Steps) -> Iterator[Steps]
         or is_free_form
         or not can_name
         or len(set(map(fold, keys))) < len(keys)
-        or not all(isinstance(v, dict) and v for v in values)
+        or not all(isinstance(v, dict) and v and not is_absent(v) for v in values)
     ):
         yield at
         return

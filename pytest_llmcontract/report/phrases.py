@@ -192,13 +192,14 @@ def detail_lines(report: SuiteReport, figures: SuiteSummary) -> list[str]:
     """How the judge did, and the commonest faults in tool calls."""
     lines = list(map(judge_line, report.judge_errors))
     if tools := figures["arms"][report.suite.tested.name].get("tools"):
-        mixed_up = [f"{got} for {expected} ({count})" for expected, got, count in tools["taken"] if got != expected]
-        arguments = [f"{tool}.{name} ({wrong} of {calls})" for tool, name, wrong, calls in tools["arguments"]]
-        lines += [
-            f"{title}: {some(each)}"
-            for title, each in (("tools taken", mixed_up), ("wrong arguments", arguments))
-            if each
-        ]
+        mixed_up = (each for each in tools["taken"] if each["called"] != each["expected"])
+        faults = {
+            "wrong tools": ["expected {expected}, got {called} ({times})".format(**each) for each in mixed_up],
+            "wrong arguments": [
+                "{argument} of {tool} ({wrong} of {calls})".format(**each) for each in tools["arguments"]
+            ],
+        }
+        lines += [f"{title}: {some(listed, 4, '; ')}" for title, listed in faults.items() if listed]
     return lines
 
 

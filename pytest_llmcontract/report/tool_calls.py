@@ -10,16 +10,30 @@ from pytest_llmcontract.contract.operators import answers
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.values import Json, Result
 
-NO_CALL = "(no call)"
-NOT_VALID = "(not valid)"
+NO_CALL = "no call"
+NOT_VALID = "a broken reply"
 _AT_AN_ARGUMENT = re.compile(r"/(\d+)/arguments(?:/([^/:]*))?")
 
 
+class Taken(TypedDict):
+    expected: str
+    called: str
+    times: int
+
+
+class WrongArgument(TypedDict):
+    tool: str
+    argument: str
+    wrong: int
+    calls: int
+    """How often the tool was rightly chosen."""
+
+
 class ToolFigures(TypedDict):
-    taken: list[tuple[str, str, int]]
-    """The tool that was expected, the one that was called, and how often. The commonest come first."""
-    arguments: list[tuple[str, str, int, int]]
-    """A tool, an argument, in how many of its calls that was wrong, and how often the tool was rightly chosen."""
+    """The commonest come first."""
+
+    taken: list[Taken]
+    arguments: list[WrongArgument]
 
 
 def tool_figures(results: Sequence[Result]) -> ToolFigures:
@@ -27,8 +41,11 @@ def tool_figures(results: Sequence[Result]) -> ToolFigures:
     taken = Counter(pair for result in graded for pair in _choices(result))
     wrong = Counter(each for result in graded for each in _wrong_arguments(result))
     return {
-        "taken": [(expected, got, count) for (expected, got), count in _commonest(taken)],
-        "arguments": [(tool, name, count, taken[tool, tool]) for (tool, name), count in _commonest(wrong)],
+        "taken": [Taken(expected=expected, called=got, times=count) for (expected, got), count in _commonest(taken)],
+        "arguments": [
+            WrongArgument(tool=tool, argument=name, wrong=count, calls=taken[tool, tool])
+            for (tool, name), count in _commonest(wrong)
+        ],
     }
 
 
@@ -53,8 +70,8 @@ def _choices(result: Result) -> list[tuple[str, str]]:
 def _wrong_arguments(result: Result) -> Iterator[tuple[str, str]]:
     if result.outcome == "invalid" and (found := _AT_AN_ARGUMENT.match(result.reason or "")) and result.value:
         tool = result.value[int(found[1])]["name"]
-        yield from [(tool, f"{found[2] or ''} {NOT_VALID}".strip())] * ((tool, tool) in _choices(result))
+        yield from [(tool, f"{found[2] or 'arguments'} (not valid)")] * ((tool, tool) in _choices(result))
     places = {pointer.parse(mismatch.pointer)[:3] for mismatch in result.mismatches}
     for place in sorted(places):
         if place[1:2] == ("arguments",) and (place[0], "name") not in places:
-            yield result.value[int(place[0])]["name"], "".join(place[2:]) or "(all)"
+            yield result.value[int(place[0])]["name"], "".join(place[2:]) or "arguments"

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_llmcontract.contract.operators import expects_no_item
 from pytest_llmcontract.gates.gate_result import awaiting_baseline, decide
 from pytest_llmcontract.gates.metrics import METRICS
+from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report.summary import arm_figures, from_row, gate_figures
@@ -32,7 +34,7 @@ def verify(folder: Path) -> list[str]:
     return faults
 
 
-def _from_format_1(summary: Json, plans: Json) -> None:
+def _from_format_1(summary: Json, plans: Json, rows: dict[str, dict[str, list[Result]]]) -> None:
     """Marks the figures that format 1 lacked, or worked out in another way. The file's hash still covers them."""
     for suite in summary["suites"]:
         sampled = max(plans[suite["path"]]["samples"].values()) > 1
@@ -51,16 +53,17 @@ def _from_format_1(summary: Json, plans: Json) -> None:
                 figures |= {"clusters": None, "outputs": None, "obstacle": None} | (
                     {"p": _UNCHECKED} if sampled else {}
                 )
-        suite["gates"] = {
-            name: gate for name, gate in suite["gates"].items() if not has_changed(gate["rule"]["metric"])
-        }
+        expects = [result.expect for results in rows.get(suite["path"], {}).values() for result in results]
+        for name, rule in [(name, gate["rule"]) for name, gate in suite["gates"].items()]:
+            at = pointer.parse(rule.get("at") or "")
+            if has_changed(rule["metric"]) or any(expects_no_item(expect, at) for expect in expects):
+                del suite["gates"][name]
 
 
 def _faults(folder: Path) -> Iterator[str]:
     manifest, summary = (json.loads((folder / name).read_bytes()) for name in (names.MANIFEST, names.SUMMARY))
     plans = {plan["path"]: plan for plan in manifest["suites"]}
-    if check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST) == 1:
-        _from_format_1(summary, plans)
+    found_format = check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST)
     for name in dict.fromkeys([names.OUTPUTS, names.SUMMARY, *manifest["files"]]):
         if digest_file(folder / Path(name).name) != manifest["files"].get(name):
             yield f"{name} has changed since the run: its hash is not the manifest's"
@@ -69,6 +72,8 @@ def _faults(folder: Path) -> Iterator[str]:
         with (folder / name).open("rb") as file:
             for row in map(json.loads, file):
                 rows.setdefault(row["suite"], {}).setdefault(row["arm"], []).append(from_row(row))
+    if found_format == 1:
+        _from_format_1(summary, plans, rows)
     if not plans.keys() == {suite["path"] for suite in summary["suites"]} >= rows.keys():
         yield "the manifest, the summary and the rows do not name the same suites"
     for suite in summary["suites"]:

@@ -83,8 +83,7 @@ class AnswerSheet:
             # An expectation may name only some fields. Then nothing is required of the others.
             if is_part := bool(problem) and self._names_some_fields(form, answer):
                 problem = form.output.part_problem(answer) or form.fabrication(answer)
-            elif form.tools:
-                problem = problem or form.output.part_problem(answer)
+            problem = problem or form.output.misreading(answer)
             try:
                 if problem:
                     raise NoCounterpart(problem + ". Quote it." * _needs_quotes(root, answer, schemas.at(root, ())))

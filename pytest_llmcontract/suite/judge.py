@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_llmcontract.contract.compare import JudgedPair
+from pytest_llmcontract.contract.compare import Comparison, JudgedPair
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX
 from pytest_llmcontract.languages import jsontext, pointer
@@ -30,10 +30,8 @@ class JudgeCheck:
     pair: JudgedPair
     answer: bool
     place: Place
-
-    @property
-    def reaches_the_judge(self) -> bool:
-        return self.pair.expected != self.pair.actual
+    reaches_the_judge: bool
+    """False if the field's other rules accept the pair."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +68,17 @@ def read_judge(suite: Node, contracts: Sequence[Contract]) -> JudgeSettings | No
         raise first.error("this field has a judge, so the suite or the contract needs judge: {model: NAME}")
     config = read_config(JudgeConfig, node)
     questions = {pointer.spell(at): text for each in reversed(judged) for at, text in each.compare.questions.items()}
-    checks = _read_checks(node["checks"], config.checks, questions) if config.checks else []
+    checks = (
+        _read_checks(node["checks"], config.checks, questions, judged[0].compare.comparison(None))
+        if config.checks
+        else []
+    )
     return JudgeSettings(model, checks, config.max_error, node)
 
 
-def _read_checks(node: Node, config: TableConfig | str, questions: Mapping[str, str]) -> list[JudgeCheck]:
+def _read_checks(
+    node: Node, config: TableConfig | str, questions: Mapping[str, str], rules: Comparison
+) -> list[JudgeCheck]:
     rows = _rows(node, TableConfig(file=config) if isinstance(config, str) else config)
     if not rows:
         raise node.error("the file of checks has no pairs")
@@ -85,10 +89,12 @@ def _read_checks(node: Node, config: TableConfig | str, questions: Mapping[str, 
                 raise place.error(f'the pair has no "{side}"')
         if (answer := yes_or_no(jsontext.spelling(row.get(answer_key)))) is None:
             raise place.error(f'"{answer_key}" should be yes or no')
-        pair = JudgedPair(_question(row.get("at"), questions, place), *(jsontext.dumps(row[side]) for side in _SIDES))
-        if pair.expected == pair.actual and not answer:
-            raise place.error("the two values are equal, and so are always accepted")
-        if (first := checks.setdefault(pair, JudgeCheck(pair, answer, place))).answer != answer:
+        at = _field(row.get("at"), questions, place)
+        pair = JudgedPair(questions[at], *(jsontext.dumps(row[side]) for side in _SIDES))
+        differs = bool(rules.mismatches(row["expected"], row["actual"], pointer.parse(at)))
+        if not (differs or answer):
+            raise place.error(f'the two values are equal under the rules for "{at}", and so are accepted with no judge')
+        if (first := checks.setdefault(pair, JudgeCheck(pair, answer, place, differs))).answer != answer:
             raise place.error(f"this pair is also at {first.place}, with the other answer")
     for at, question in questions.items():
         for answer in {True, False} - {
@@ -131,9 +137,9 @@ def _answer_key(rows: Sequence[tuple[Place, Mapping[str, Json]]]) -> str:
     return "same" if "same" in first else keys[0]
 
 
-def _question(at: Json, questions: Mapping[str, str], place: Place) -> str:
+def _field(at: Json, questions: Mapping[str, str], place: Place) -> str:
     if not at and len(set(questions.values())) == 1:
-        return next(iter(questions.values()))
+        return next(iter(questions))
     if at is None or str(at) not in questions:
         raise place.error('"at" says which judged field the pair is for: ' + unknown("field", str(at or ""), questions))
-    return questions[str(at)]
+    return str(at)

@@ -50,6 +50,7 @@ def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict
                 "Change the example, or exclude the case."
             )
     _refuse_built_examples(chats)
+    contract.check_pointers()
     if is_asked and prompt.parts and len(seen) == 1:
         differ = len({input_digest(case.input) for case in cases}) > 1
         if differ and prompt.code:

@@ -84,8 +84,20 @@ class Output(Protocol):
         return value
 
     def expectation_as_read(self, expect: Json) -> Json:
-        """The same for the fields that an expectation names."""
+        """The same for the fields that an expectation names. Each is read by itself, since others may be missing."""
         return expect
+
+    def as_compared(self, value: Json) -> Json:
+        """A valid value with its defaults, and with each field read as an expectation's is."""
+        return self.as_read(value)
+
+    def keeps(self, answer: Json, written: Json) -> bool:
+        """Whether `as_read` would leave this expected answer as it is, with the other fields of `written`."""
+        return True
+
+    def misreading(self, answer: Json) -> str | None:
+        """How a valid expected answer would not check what it seems to."""
+        return None
 
     def with_schema_keys(self, expect: Json) -> Json:
         """An expectation with the schema's key for each field that it calls by another name."""

@@ -1,25 +1,37 @@
 """JSON that a Pydantic class accepts. Its schema only shapes the grammar."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from pytest_llmcontract.contract.compare import Comparison
 from pytest_llmcontract.contract.outputs.json_schema import SchemaOutput, bundle_at
 from pytest_llmcontract.contract.outputs.protocol import Abstain
-from pytest_llmcontract.contract.outputs.pydantic_reading import ClassReader, NotAPart, core_nodes
+from pytest_llmcontract.contract.outputs.pydantic_reading import (
+    ClassReader,
+    NotAPart,
+    core_nodes,
+    is_users,
+    laid_over,
+    with_defaults,
+)
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.bundle import Bundle
 from pytest_llmcontract.languages.narrowing import DECIMAL, UNICODE, ZONE, narrowed, unmarked
+from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.languages.validation import Validator
 from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Json, UserError
+
+_PLAINLY = Comparison({})
 
 
 class _Marking(GenerateJsonSchema):
@@ -58,12 +70,14 @@ class PydanticOutput(SchemaOutput):
         self._validated = lru_cache(maxsize=4)(self._validate)
         self._expectations: dict[str, Json] = {}
 
-    @property
+    @cached_property
     def has_validators(self) -> bool:
         """Whether code of the user's has a say, beyond what the schema shows."""
-        named = (node.get("function") for node in core_nodes(self._adapter.core_schema))
-        modules = (getattr(each, "__module__", None) or "" for each in named if callable(each))
-        return any(not module.startswith("pydantic") for module in modules)
+        nodes = list(core_nodes(self._adapter.core_schema))
+        hooks = (
+            getattr(node.get("cls"), name, None) for node in nodes for name in ("model_post_init", "__post_init__")
+        )
+        return any(map(is_users, [*(node.get("function") for node in nodes), *hooks]))
 
     def canonical(self) -> list[Json]:
         return ["schema", unmarked(self.schema)]
@@ -90,12 +104,38 @@ class PydanticOutput(SchemaOutput):
         found = self._read_part(value)
         return str(found) if isinstance(found, NotAPart) else None
 
+    def as_compared(self, value: Json) -> Json:
+        if not self.has_validators:
+            return self.as_read(value)
+        with self.code.running(self._timeout), suppress(NotAPart):
+            return with_defaults(self._reader.expectation(value), self.as_read(value))
+        return self.as_read(value)
+
+    def keeps(self, answer: Json, written: Json) -> bool:
+        problem, whole = self._validate(jsontext.dumps(laid_over(answer, self.with_schema_keys(written))))
+        return not problem and not _PLAINLY.mismatches(self.expectation_as_read(answer), whole)
+
+    def misreading(self, answer: Json) -> str | None:
+        if isinstance(read := self._read_part(answer), NotAPart):
+            return str(read)
+        for at, written in _single_values(answer, ()):
+            found = next((each for _, each in pointer.find(read, at)), written)
+            listed = [each for node in schemas.at(self.schema, at) for each in schemas.members(node) or ()]
+            is_same_word = jsontext.spelling(written).strip().casefold() == jsontext.spelling(found).casefold()
+            is_another = found in listed and written not in listed and not is_same_word
+            if (found in (None, "") and jsontext.spelling(written).strip() not in ("", "null")) or (
+                is_another and isinstance(found, str)
+            ):
+                reading = f"the class reads {jsontext.show(written)} as {jsontext.show(found)}"
+                return pointer.located(at, f"{reading}. If that is meant, write it so.")
+        return None
+
     def expectation_as_read(self, expect: Json) -> Json:
         found = self._read_part(expect)
         return expect if isinstance(found, NotAPart) else found
 
     def with_schema_keys(self, expect: Json) -> Json:
-        with suppress(NotAPart), self.code.running(self._timeout):
+        with self.code.running(self._timeout), suppress(NotAPart):
             return self._reader.expectation(expect, keys_only=True)
         return expect
 
@@ -137,6 +177,14 @@ class PydanticOutput(SchemaOutput):
         is_off = all(Validator(narrowed(node)).problem(value) for node in texts if "format" in node or DECIMAL in node)
         is_special = all("format" in node or DECIMAL in node for node in texts)
         return read if is_special and is_off else value
+
+
+def _single_values(value: Json, at: Steps) -> Iterator[tuple[Steps, Json]]:
+    if not isinstance(value, dict | list):
+        yield at, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _single_values(item, (*at, str(key)))
 
 
 def class_output(kind: Any, code: Code, node: Node, timeout: float) -> PydanticOutput:

@@ -36,6 +36,7 @@ class ClassReader:
         self._definitions = {node["ref"]: node for node in nodes if isinstance(node.get("ref"), str)}
         self._classes = {node["cls"]: node for node in nodes if node["type"] in ("model", "dataclass")}
         self._validators: dict[tuple[int, int], SchemaValidator] = {}
+        self._with_info: dict[int, bool] = {}
         self._fields_by_node: dict[int, dict[str, tuple[list[str], CoreSchema]]] = {}
 
     def instance(self, made: Any, written: Json = None) -> Json:
@@ -46,7 +47,7 @@ class ClassReader:
             return self._object(made, written if isinstance(written, dict) else {})
         if isinstance(made, Mapping):
             given = written if isinstance(written, dict) else {}
-            keys = (jsontext.spelling(self.instance(key)) for key in made)
+            keys = (_as_key(self.instance(key)) for key in made)
             return {key: self.instance(item, given.get(key)) for key, item in zip(keys, made.values(), strict=True)}
         if isinstance(made, set | frozenset):
             return Members(sorted(map(self.instance, made), key=jsontext.dumps))
@@ -62,14 +63,16 @@ class ClassReader:
 
     def _object(self, made: Any, written: dict[str, Json]) -> Fields:
         node = next((self._classes[kind] for kind in type(made).__mro__ if kind in self._classes), None)
-        fields, defaults, rest = Fields(), set(), dict(written)
+        fields, defaults, unset, rest = Fields(), set(), set(), dict(written)
         for name, (keys, schema) in self._fields(node).items() if node else ():
             given = [rest.pop(key) for key in keys if key in rest]
             value = getattr(made, name, None)
             fields[keys[0]] = self.instance(value, next(iter(given), None))
-            if schema["type"] == "default" and (not given or _is_default(value, schema)):
+            if not (name in made.model_fields_set if isinstance(made, pydantic.BaseModel) else given):
+                unset.add(keys[0])
+            if schema["type"] == "default" and (keys[0] in unset or _is_default(value, schema)):
                 defaults.add(keys[0])
-        fields.defaults = frozenset(defaults)
+        fields.defaults, fields.unset = frozenset(defaults), frozenset(unset)
         # The keys that the class ignores stay, so that `exact` still sees them.
         fields.update(rest)
         return fields
@@ -108,17 +111,13 @@ class ClassReader:
         if is_absent(expect) or (keys_only and not _has_keys(expect)):
             return expect
         kind, config = node["type"], node.get("config", config)
-        if not _has_keys(expect):
+        if not _has_keys(expect) and not self._needs_other_fields(node):
             try:
                 return self.instance(self._validator(node, config).validate_json(jsontext.dumps(expect)), expect)
             except ValidationError as failure:
                 error = failure.errors()[0]
-                if not _needs_other_fields(node):
-                    raise NotAPart(pointer.located((*at, *error["loc"]), error["msg"])) from None
-            except Exception:
-                if not _needs_other_fields(node):
-                    raise
-        elif kind in ("model", "dataclass", "typed-dict") and isinstance(expect, dict) and not node.get("root_model"):
+                raise NotAPart(pointer.located((*at, *error["loc"]), error["msg"])) from None
+        if kind in ("model", "dataclass", "typed-dict") and isinstance(expect, dict) and not node.get("root_model"):
             found, fields = {}, self._fields(node).values()
             for key, item in expect.items():
                 # One field's alias may be another's name.
@@ -129,24 +128,31 @@ class ClassReader:
                     raise NotAPart(pointer.located((*at, key), cause))
                 found[keys[0]] = inside(item, schema, keys[0])
             return found
-        elif kind == "dict" and isinstance(expect, dict):
-            names = (jsontext.spelling(self._key(key, node, config)) if not keys_only else key for key in expect)
+        if kind == "dict" and isinstance(expect, dict):
+            names = (_as_key(self._key(key, node, config)) if not keys_only else key for key in expect)
             return {
                 name: inside(item, node.get("values_schema"), name)
                 for name, item in zip(names, expect.values(), strict=True)
             }
-        elif kind in ("list", "set", "frozenset", "tuple") and isinstance(expect, list):
+        if kind in ("list", "set", "frozenset", "tuple") and isinstance(expect, list):
             listed = node.get("items_schema") if kind == "tuple" else [node.get("items_schema")]
             return [
                 inside(item, listed[min(n, len(listed) - 1)] if listed else None, n) for n, item in enumerate(expect)
             ]
-        elif kind in ("union", "tagged-union"):
+        if kind in ("union", "tagged-union"):
             return self._in_a_union(expect, node, config, at, keys_only)
         if inner := self._inner(node):
             return inside(expect, inner)
-        if kind in ("any", "function-plain"):
+        if kind in ("any", "function-plain") or not _has_keys(expect):
             return expect
         raise NotAPart(pointer.located(at, f"{jsontext.show(expect)} is not of type {kind.replace('model-', '')}"))
+
+    def _needs_other_fields(self, node: CoreSchema) -> bool:
+        """Whether a validator here takes `info`, through which it may read fields that an expectation lacks."""
+        if id(node) not in self._with_info:
+            functions = [each["function"] for each in core_nodes(node) if each["type"] == "with-info"]
+            self._with_info[id(node)] = any(map(is_users, functions))
+        return self._with_info[id(node)]
 
     def _key(self, key: str, node: CoreSchema, config: Any) -> Json:
         try:
@@ -216,10 +222,36 @@ def _has_keys(expect: Json) -> bool:
     return isinstance(expect, dict) or (isinstance(expect, list) and any(map(_has_keys, expect)))
 
 
-def _needs_other_fields(node: CoreSchema) -> bool:
-    """Whether a validator here takes `info`, through which it may read fields that the expectation lacks."""
-    functions = (each.get("function") for each in core_nodes(node))
-    return any(isinstance(each, dict) and each.get("type") == "with-info" for each in functions)
+def is_users(function: object) -> bool:
+    return callable(function) and not (getattr(function, "__module__", None) or "").startswith("pydantic")
+
+
+def _as_key(key: Json) -> str:
+    return format(jsontext.exact(key).normalize(), "f") if jsontext.is_number(key) else jsontext.spelling(key)
+
+
+def with_defaults(by_field: Json, whole: Json) -> Json:
+    """An output read field by field, with what the whole class has filled in where the output gave it nothing."""
+    if isinstance(by_field, dict) and isinstance(whole, dict):
+        if ANY in by_field:
+            return whole
+        fields, unset = Fields(whole), whole.unset if isinstance(whole, Fields) else frozenset()
+        fields.update({key: with_defaults(item, whole.get(key)) for key, item in by_field.items() if key not in unset})
+        defaults = whole.defaults if isinstance(whole, Fields) else ()
+        fields.defaults = frozenset(key for key in defaults if jsontext.same(fields[key], whole[key]))
+        return fields
+    if isinstance(by_field, list) and isinstance(whole, list) and len(by_field) == len(whole):
+        return type(whole)(map(with_defaults, by_field, whole))
+    return by_field
+
+
+def laid_over(part: Json, written: Json) -> Json:
+    """An expected answer, with an output's values for the fields that it does not name."""
+    if isinstance(part, dict) and isinstance(written, dict):
+        return written | {key: laid_over(item, written.get(key)) for key, item in part.items()}
+    if isinstance(part, list) and isinstance(written, list) and len(part) == len(written):
+        return list(map(laid_over, part, written))
+    return part
 
 
 def _single_value(made: Any, written: Json) -> Json:

@@ -15,6 +15,7 @@ from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.documents import Node, read_document
 from pytest_llmcontract.loading.entries import names_code
 from pytest_llmcontract.support.text import nearest, unknown
+from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Json, UserError
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
@@ -43,7 +44,7 @@ def read_definitions(node: Node, timeout: float) -> list[ToolDefinition]:
 
 
 def _tools(node: Node, timeout: float, *, is_listed: bool = False) -> list[tuple[Node, ToolDefinition]]:
-    if isinstance(node.value, str) and names_code(node.value):
+    if isinstance(node.value, Code) or (isinstance(node.value, str) and names_code(node.value)):
         return [(node, tool) for tool in _from_code(node, timeout, is_listed=is_listed)]
     if isinstance(node.value, str):
         return _tools(read_document(node.file(node.value)), timeout)
@@ -84,13 +85,14 @@ def _from_mapping(entry: Node) -> ToolDefinition:
 
 
 def _from_code(node: Node, timeout: float, *, is_listed: bool) -> list[ToolDefinition]:
-    code = code_at(node)
+    code = node.value if isinstance(node.value, Code) else code_at(node)
     try:
         with code.running(timeout):
             made = code.target
             # Named alone, a function that takes nothing gives the tools. Any other is a tool, and is never called.
-            if not is_listed and inspect.isfunction(made) and not inspect.signature(made).parameters:
-                made = made()
+            gives_tools = not is_listed and inspect.isfunction(made) and not inspect.signature(made).parameters
+            if gives_tools and not isinstance(made := made(), list | tuple):
+                raise UserError(f"{code.reference} returned no list. If it is a tool, write [{code.reference}].")
             items = list(made) if isinstance(made, list | tuple) else [made]
             kinds = [each if inspect.isclass(each) or not callable(each) else _arguments_class(each) for each in items]
             kinds = [each if inspect.isclass(each) else _as_json(each) for each in kinds]

@@ -37,7 +37,10 @@ class ToolsOutput(Output):
 
     def canonical(self) -> list[Json]:
         """Descriptions are left out, since they are the prompt's, which a lock leaves free."""
-        tools = {name: _without(tool.arguments.canonical()[1], "description") for name, tool in self._tools.items()}
+        tools = {
+            name: schemas.without_keywords(tool.arguments.canonical()[1], "description")
+            for name, tool in self._tools.items()
+        }
         return ["tools", tools, self._choice, self._parallel]
 
     def problem(self, value: Json, abstain: Abstain | None = None) -> str | None:
@@ -60,10 +63,6 @@ class ToolsOutput(Output):
             output, arguments = self._tools[call["name"]].arguments, call.get("arguments", {})
             if not isinstance(arguments, dict):
                 yield f"/{index}/arguments: {jsontext.show(arguments)} is not an object"
-            elif not whole and (key := _undeclared(output.schema, arguments)):
-                yield f"/{index}/arguments: " + unknown(
-                    f"argument of {call['name']}", key, schemas.keys(schemas.at(output.schema, ()))
-                )
             elif problem := (output.problem if whole else output.part_problem)(arguments):
                 yield f"/{index}/arguments{'' if problem.startswith('/') else ': '}{problem} (in {call['name']})"
 
@@ -107,6 +106,28 @@ class ToolsOutput(Output):
     def expectation_as_read(self, expect: Json) -> Json:
         return self._each_call(expect, lambda output: output.expectation_as_read)
 
+    def as_compared(self, value: Json) -> Json:
+        return self._each_call(value, lambda output: output.as_compared)
+
+    def keeps(self, answer: Json, written: Json) -> bool:
+        made = {call["name"]: call["arguments"] for call in written}
+        return all(output.keeps(arguments, made.get(name, {})) for _, name, output, arguments in self._known(answer))
+
+    def misreading(self, answer: Json) -> str | None:
+        for index, name, output, arguments in self._known(answer):
+            if key := _undeclared(output.schema, arguments):
+                return f"/{index}/arguments: " + unknown(
+                    f"argument of {name}", key, schemas.keys(schemas.at(output.schema, ()))
+                )
+            if fault := output.misreading(arguments):
+                return f"/{index}/arguments{'' if fault.startswith('/') else ': '}{fault}"
+        return None
+
+    def _known(self, calls: Json) -> Iterator[tuple[int, str, SchemaOutput, Json]]:
+        for index, call in enumerate(calls if isinstance(calls, list) else ()):
+            if _is_call(call) and call["name"] in self._tools and isinstance(call.get("arguments"), dict):
+                yield index, call["name"], self._tools[call["name"]].arguments, call["arguments"]
+
     def with_schema_keys(self, expect: Json) -> Json:
         return self._each_call(expect, lambda output: output.with_schema_keys)
 
@@ -124,7 +145,9 @@ class ToolsOutput(Output):
 
     def parse(self, text: str, model_schema: Json) -> Json:
         with suppress(ValueError):
-            if isinstance(value := jsontext.loads(text), list) and all(map(_is_call, value)):
+            if isinstance(value := jsontext.loads(text), list) and all(
+                _is_call(call) and "arguments" in call for call in value
+            ):
                 return value
         if cause := stray_call(text, self._tools):
             raise ValueError(cause)
@@ -182,10 +205,6 @@ def _undeclared(schema: Schema, arguments: Json) -> str | None:
     return next((key for key in arguments if key not in closed.get("properties", ())), None) if is_closed else None
 
 
-def _without(schema: Json, keyword: str) -> Json:
-    return schemas.transform(schema, lambda node, _: {key: value for key, value in node.items() if key != keyword})
-
-
 def _closed_if_empty(schema: Schema) -> Schema:
     """A tool that lists no parameters takes none."""
     is_empty = schema.get("properties") == {} and not schema.keys() & {
@@ -215,7 +234,7 @@ def _joined(definitions: Sequence[ToolDefinition]) -> Schema:
         arguments = _renamed(tool.arguments.schema, f"{index}_{{}}".format)
         if isinstance(tool.arguments, PydanticOutput):
             # Pydantic's titles only repeat the names, and a class's docstring is the tool's description.
-            arguments = {key: value for key, value in _without(arguments, "title").items() if key != "description"}
+            arguments = schemas.without(schemas.without_keywords(arguments, "title"), "description")
         shared |= arguments.pop("$defs", {})
         name = {"const": tool.name} | ({} if tool.description is None else {"description": tool.description})
         properties = {"name": name, "arguments": arguments}

@@ -58,8 +58,9 @@ class Engine(Protocol):
 
 def grammar_version(constraint: Constraint) -> list[str]:
     """For the cache key: what decides the grammar, beyond the contract and the engine's own version."""
-    if constraint.contract_source:
-        return [constraint.source_digest]
+    if constraint.kind in ("schema", "tools"):
+        dates = ["real dates only"] * ('"format": "date"' in constraint.source)
+        return [constraint.source_digest, *dates] if constraint.contract_source else dates
     return ["classes as in Python"] if constraint.kind == "regex" and patterns.has_classes(constraint.source) else []
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pytest_llmcontract.languages import pointer, schemas
-from pytest_llmcontract.languages.narrowing import with_unicode_spelt_out
+from pytest_llmcontract.languages.narrowing import spelt_out
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.values import Json, UserError
@@ -46,7 +46,7 @@ def compile_nearest(
     schema: Json, compile_schema: Callable[[Json], Compiled], ignores: Ignores
 ) -> tuple[Compiled, tuple[str, ...]]:
     """`ignores(keyword, node)` says what the engine is known not to enforce. The rest is found by trying."""
-    schema = with_unicode_spelt_out(schema)
+    schema = spelt_out(schema)
     present = [(*at, keyword) for at, node in schemas.walk(schema) for keyword in node]
     dropped = {
         (*at, keyword)

@@ -42,16 +42,15 @@ function abstention(suite) {
 function toolCalls(suite) {
   const arms = suite.arms.filter((arm) => arm.tools?.taken.length);
   const code = (text) => el("code", {}, text);
-  const view = ({ taken, arguments: wrong }) => {
-    const mixedUp = taken.filter(([expected, got]) => expected !== got);
-    const right = taken.filter(([expected, got]) => expected === got);
-    return el("div", { className: "columns" },
-      el("div", {}, el("h3", {}, "Which tool was taken"),
-        table(["Expected", "Taken", "Times"], [...mixedUp, ...right].slice(0, 40).map(([expected, got, count]) => [code(expected), expected === got ? badge("correct", "the same") : code(got), count]))),
-      el("div", {}, el("h3", {}, "Wrong arguments of the right tool"), wrong.length
-        ? table(["Tool", "Argument", "Wrong"], wrong.slice(0, 40).map(([tool, name, count, calls]) => [code(tool), code(name), `${count} of ${calls}`]))
-        : soft("None.")));
-  };
+  const listing = (header, rows) => rows.length === 0 ? soft("None.")
+    : [table(header, rows.slice(0, 40)), rows.length > 40 && soft(`${rows.length - 40} more are in summary.json.`)];
+  const isRight = (row) => row.expected === row.called;
+  const view = ({ taken, arguments: wrong }) => el("div", { className: "columns" },
+    el("div", {}, el("h3", {}, "Which tool was taken"), listing(["Expected", "Taken", "Times"],
+      taken.toSorted((one, other) => isRight(one) - isRight(other))
+        .map((row) => [code(row.expected), isRight(row) ? badge("correct", "the same") : code(row.called), row.times]))),
+    el("div", {}, el("h3", {}, "Wrong arguments of the right tool"), listing(["Tool", "Argument", "Wrong"],
+      wrong.map((row) => [code(row.tool), code(row.argument), `${row.wrong} of ${row.calls}`]))));
   return arms.length > 0 && section("Tool calls", arms.map((arm, index) => folded(arm.name, () => view(arm.tools), { open: index === 0 })));
 }
 

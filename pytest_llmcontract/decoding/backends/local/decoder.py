@@ -26,7 +26,7 @@ DECODER_VERSION = 1
 # Or one of these, if the change can reach only such models. The others keep their cached generations.
 _PART_VERSIONS = {"torch decoder": 1, "sentencepiece": 1, "thinking": 1}
 # Or this, for a change to how tools are shown, or to how calls are constrained or read.
-TOOLS_VERSION = 1
+TOOLS_VERSION = 2
 
 _PRECISIONS = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _LOADERS = {"llama.cpp": "llama_cpp:LlamaSequences", "transformers": "transformers:load"}

@@ -113,10 +113,16 @@ def is_malformed_call(finish_name: str) -> bool:
 
 
 def _calls(message: dict[str, Json]) -> tuple[WrittenCall, ...]:
-    if not (entries := message.get("tool_calls") or message.get("function_call")):
-        return ()
-    listed = entries if isinstance(entries, list) else [entries]
-    return tuple(_call(each.get("function", each) if isinstance(each, dict) else each) for each in listed)
+    def read(entries: Json) -> list[WrittenCall]:
+        listed = entries if isinstance(entries, list) else [entries] if entries else []
+        return [_call(each.get("function", each) if isinstance(each, dict) else each) for each in listed]
+
+    calls, content = read(message.get("tool_calls")), message.get("content")
+    # Some proxies repeat a call in the older field, or pass on Anthropic's parts as they are.
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    in_parts = [part | {"arguments": part.get("input")} for part in parts if part.get("type") == "tool_use"]
+    others = [*read(message.get("function_call")), *read(in_parts)]
+    return (*calls, *(call for call in others if call.name not in {each.name for each in calls}))
 
 
 def _call(function: Json) -> WrittenCall:
