@@ -148,9 +148,10 @@ def test_no_cell_is_a_formula_or_would_become_a_number(project):
 
 @pytest.mark.parametrize("out", ["d.jsonl", "d.json", "d.yaml", "d.tsv", "d.xlsx"])
 def test_an_unreviewed_draft_never_counts_as_right(project, out, capsys):
-    assert drafted(project, out, '"a"\n"break"\n"a"\n{"q": "b", "email": "x"}\n') == 0
+    assert drafted(project, out, '"a"\n"break"\n"a"\n""\n{"q": "b", "email": "x"}\n') == 0
     said = capsys.readouterr().out
     assert "wrote 3 cases" in said and "1 input: repeated" in said and "not given: email" in said
+    assert "1 input: blank" in said
     run = project.run().assert_red("nothing to count")
     assert (run.outcomes, run.rows[0]["tags"]) == (["unparseable", "ungraded", "ungraded"], {"draft": ["unparseable"]})
 

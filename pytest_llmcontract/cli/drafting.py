@@ -133,7 +133,7 @@ def _report(raw: RawInputs, results: Sequence[Result], out: Path, suite: Path) -
     lines = [f"wrote {plural(len(results), 'case')} to {Place(out)}"]
     if failed := [result for result in results if not result.valid]:
         lines.append(f"the first {len(failed):,} have no valid answer, such as {failed[0].case}: {failed[0].explain()}")
-    left_out = {"repeated": raw.repeated, "already in the suite": raw.known}
+    left_out = {"blank": raw.blank, "repeated": raw.repeated, "already in the suite": raw.known}
     lines += [f"left out {plural(count, 'input')}: {why}" for why, count in left_out.items() if count]
     if raw.unused_keys:
         lines.append(f"left out the keys that the model is not given: {some(raw.unused_keys, 10)}")

@@ -20,6 +20,7 @@ _NOT_INPUTS = {*CaseConfig.model_fields, "tag"} - {"input"}
 @dataclass
 class RawInputs:
     cases: list[Case] = field(default_factory=list)
+    blank: int = 0
     repeated: int = 0
     known: int = 0
     """Inputs that the suite has already."""
@@ -38,11 +39,14 @@ def read_raw_inputs(
     for record in _records(path, {*map(fold, [*names, *renames])}, sheet):
         flat = _flat(record, names, renames)
         values = _inputs(flat, names)
-        if not any(value not in ("", None) for value in values.values()):
+        if not values:
             raise record.error(
                 f"there is no {some(sorted(names)) or 'input'} here, only: {some(flat, 10) or 'nothing'}. "
                 "To read another key as an input, give --column THEIRS=OURS."
             )
+        if all(value in ("", None) for value in values.values()):
+            found.blank += 1
+            continue
         found.unused_keys |= {key: None for key in flat if not _is_used(key, values)}
         if (question := _question(values)) in known or question in seen:
             found.known, found.repeated = found.known + (question in known), found.repeated + (question not in known)
