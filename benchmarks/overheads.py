@@ -14,7 +14,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from pytest_llmcontract import Constraint
-from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparison.compare import Comparison
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.loading.config import CompareRule
 from pytest_llmcontract.models.resolve import resolve

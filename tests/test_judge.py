@@ -6,7 +6,7 @@ import pytest
 from projects import SUITE, case, closed, contract
 
 from pytest_llmcontract import UserError
-from pytest_llmcontract.contract.compare import JudgedPair
+from pytest_llmcontract.contract.comparison.compare import JudgedPair
 from pytest_llmcontract.grading.judge import judge_request
 
 TEXT = {"type": "string"}

@@ -8,7 +8,8 @@ from projects import SUITE, case, closed, contract
 from scipy.optimize import linear_sum_assignment
 
 from pytest_llmcontract import Generation, UserError
-from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparison.compare import Comparison
+from pytest_llmcontract.contract.comparison.place_rules import PlaceRules
 from pytest_llmcontract.gates.rules import check_gates
 from pytest_llmcontract.grading.grade import grade
 from pytest_llmcontract.loading.config import CompareRule
@@ -115,11 +116,14 @@ def test_as_many_items_match_as_any_pairing_could(expect, actual, rule):
 
 
 @pytest.mark.parametrize("size", [3, 300])
-def test_an_unordered_list_names_the_fields_that_differ(size):
+def test_an_unordered_list_names_the_fields_that_differ_without_trying_every_pair(size, monkeypatch):
+    compared, same = [], PlaceRules.same
+    monkeypatch.setattr(PlaceRules, "same", lambda *arguments: compared.append(1) or same(*arguments))
     expect = [{"sku": f"s{n}", "n": n} for n in range(size)]
     actual = [item | {"n": -1} for item in reversed(expect)]
     found = Comparison({(): CompareRule(unordered=True)}).mismatches(expect, actual)
     assert sorted(each.pointer for each in found) == sorted(f"/{n}/n" for n in range(size))
+    assert len(compared) <= 10 * size
 
 
 def items(*skus):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_llmcontract.contract.alignment.transducer import Transducer
-from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparison.compare import Comparison
 from pytest_llmcontract.gates.locks.fingerprints import fingerprint
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.cells import CellReader

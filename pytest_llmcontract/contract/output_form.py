@@ -10,8 +10,8 @@ from typing import Literal
 from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.alignment import compiler
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
-from pytest_llmcontract.contract.compare import without_defaults
-from pytest_llmcontract.contract.outputs.protocol import Abstain, Output, ToolOffer
+from pytest_llmcontract.contract.comparison.compare import without_defaults
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output, ToolList
 from pytest_llmcontract.contract.registry import Registry
 from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
@@ -54,7 +54,7 @@ class OutputForm:
         return self.output.constraint(self.model_schema, self._offered_abstain, self.whitespace)
 
     @cached_property
-    def tools(self) -> ToolOffer | None:
+    def tools(self) -> ToolList | None:
         return self.output.tools(self.shown_schema, self._offered_abstain) if self.output.has_calls else None
 
     @property

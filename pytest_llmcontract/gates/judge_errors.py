@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from pytest_llmcontract.contract.compare import JudgedPair
-from pytest_llmcontract.grading.judge import AskJudge, Verdict
-from pytest_llmcontract.suite.judge import JudgeCheck, JudgeSettings
+from pytest_llmcontract.contract.comparison.compare import JudgedPair
+from pytest_llmcontract.grading.judge import AskJudge, JudgeAnswer
+from pytest_llmcontract.suite.judge_settings import JudgeCheck, JudgeSettings
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def measure_judge(judge: JudgeSettings, ask: AskJudge) -> list[JudgeErrors]:
     return [_errors([check for check in checks if check.pair.question == each], verdicts) for each in questions]
 
 
-def _errors(checks: Sequence[JudgeCheck], verdicts: Mapping[JudgedPair, Verdict]) -> JudgeErrors:
+def _errors(checks: Sequence[JudgeCheck], verdicts: Mapping[JudgedPair, JudgeAnswer]) -> JudgeErrors:
     for check in checks:
         if not isinstance(failure := verdicts[check.pair], bool):
             raise check.place.error(str(failure))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_llmcontract.contract.alignment.transducer import NoCounterpart
-from pytest_llmcontract.contract.compare import Comparison, Verdicts
-from pytest_llmcontract.contract.comparing import checked_score
+from pytest_llmcontract.contract.comparison.compare import Comparison, JudgeLookup
+from pytest_llmcontract.contract.comparison.settings import checked_score
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.operators import answers
 from pytest_llmcontract.contract.output_form import OutputForm
@@ -28,12 +28,12 @@ class _Grading:
     contract: Contract
     form: OutputForm
     case: Case
-    verdicts: Verdicts
+    verdicts: JudgeLookup
     arrays: Collection[str]
 
     @property
     def comparison(self) -> Comparison:
-        return self.contract.comparison(self.form).with_verdicts(self.verdicts)
+        return self.contract.comparison(self.form).with_judge(self.verdicts)
 
     def count_items(self, expect: Json, answer: Json) -> dict[str, ItemCounts]:
         counts = {at: self.comparison.count_items(expect, answer, pointer.parse(at)) for at in self.arrays}
@@ -50,7 +50,7 @@ def grade(
     generation: Generation,
     arm: str,
     sample: int,
-    verdicts: Verdicts = lambda pair: False,
+    verdicts: JudgeLookup = lambda pair: False,
     arrays: Collection[str] = (),
 ) -> Result:
     """`arrays` are the pointers at which items are counted."""

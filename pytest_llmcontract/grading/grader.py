@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from pytest_llmcontract.contract.compare import JudgedPair
+from pytest_llmcontract.contract.comparison.compare import JudgedPair
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.grading.grade import JudgeFailed, grade
-from pytest_llmcontract.grading.judge import AskJudge, Verdict
+from pytest_llmcontract.grading.judge import AskJudge, JudgeAnswer
 from pytest_llmcontract.support.usercode import guarded
 from pytest_llmcontract.values import Case, Generation, Invalid, Result, UserError
 
@@ -45,7 +45,7 @@ class Grader:
     def grade(self, answers: Sequence[Answer], ask: AskJudge | None = None) -> list[Result]:
         """An output that needs the judge is graded again once its pairs have gone to it, with all the others'."""
         results: dict[int, Result] = {}
-        known: Mapping[JudgedPair, Verdict] = {}
+        known: Mapping[JudgedPair, JudgeAnswer] = {}
         while len(results) < len(answers):
             wanted: list[JudgedPair] = []
             for index, answer in enumerate(answers):
@@ -86,7 +86,7 @@ class Grader:
             return None if score is None else float(score)
 
 
-def _look_up(known: Mapping[JudgedPair, Verdict], wanted: list[JudgedPair], pair: JudgedPair) -> bool:
+def _look_up(known: Mapping[JudgedPair, JudgeAnswer], wanted: list[JudgedPair], pair: JudgedPair) -> bool:
     if pair not in known:
         wanted.append(pair)
     if isinstance(verdict := known.get(pair, False), JudgeFailed):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from pytest_llmcontract.contract.compare import JudgedPair
+from pytest_llmcontract.contract.comparison.compare import JudgedPair
 from pytest_llmcontract.generation.generator import GenerationLog, Generator, GetDecoder
 from pytest_llmcontract.grading.grade import JudgeFailed
 from pytest_llmcontract.languages import jsontext
@@ -12,8 +12,8 @@ from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Constraint, Generation, Message, Model, Request
 
-Verdict = bool | JudgeFailed
-AskJudge = Callable[[Iterable[JudgedPair]], Mapping[JudgedPair, Verdict]]
+JudgeAnswer = bool | JudgeFailed
+AskJudge = Callable[[Iterable[JudgedPair]], Mapping[JudgedPair, JudgeAnswer]]
 
 _ANSWERS = Constraint("choices", json.dumps(["yes", "no"]))
 # A server with no grammar field wraps the word in JSON.
@@ -44,9 +44,9 @@ class Judge:
         self.model, self._generator, self._on_work = model, generator, on_work
         self.model_faults: set[str] = set()
         """The errors that are the whole model's, and no one pair's."""
-        self._verdicts: dict[JudgedPair, Verdict] = {}
+        self._verdicts: dict[JudgedPair, JudgeAnswer] = {}
 
-    def ask(self, pairs: Iterable[JudgedPair], decoders: GetDecoder) -> Mapping[JudgedPair, Verdict]:
+    def ask(self, pairs: Iterable[JudgedPair], decoders: GetDecoder) -> Mapping[JudgedPair, JudgeAnswer]:
         """Each pair is asked once in a run, so that every arm and the baseline get the same verdict on it."""
         if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._verdicts]:
             log, requests = GenerationLog(), list(map(judge_request, new))
@@ -58,7 +58,7 @@ class Judge:
             self._on_work(log)
         return self._verdicts
 
-    def _verdict(self, reply: Generation) -> Verdict:
+    def _verdict(self, reply: Generation) -> JudgeAnswer:
         word = reply.text.strip().casefold()
         if reply.error is None and not reply.truncated and word in _ANSWERS.value:
             return word == "yes"

@@ -21,7 +21,7 @@ from pytest_llmcontract.loading.extends import extended_suite
 from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import read_cases
 from pytest_llmcontract.suite.clusters import find_clusters
-from pytest_llmcontract.suite.judge import JudgeSettings, read_judge
+from pytest_llmcontract.suite.judge_settings import JudgeSettings, read_judge
 from pytest_llmcontract.suite.models import read_model
 from pytest_llmcontract.suite.overrides import Overrides
 from pytest_llmcontract.suite.prompt_checks import check_has_prompt, check_prompts

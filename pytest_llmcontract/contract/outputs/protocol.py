@@ -20,7 +20,7 @@ class Abstain:
 
 
 @dataclass(frozen=True)
-class ToolOffer:
+class ToolList:
     definitions: list[Tool]
     choice: ToolChoice
     parallel: bool
@@ -75,7 +75,7 @@ class Output(Protocol):
         """How the value names something that does not exist."""
         return None
 
-    def tools(self, shown: Json, abstain: Abstain | None) -> ToolOffer | None:
+    def tools(self, shown: Json, abstain: Abstain | None) -> ToolList | None:
         """What a request offers the model. `shown` is what `shown` gave."""
         return None
 

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparison.compare import Comparison
 from pytest_llmcontract.contract.outputs.json_schema import SchemaOutput, bundle_at
 from pytest_llmcontract.contract.outputs.protocol import Abstain
 from pytest_llmcontract.contract.outputs.pydantic_reading import (
@@ -29,7 +29,7 @@ from pytest_llmcontract.languages.validation import Validator
 from pytest_llmcontract.loading.code import code_at
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.usercode import Code
-from pytest_llmcontract.values import Json, UserError
+from pytest_llmcontract.values import Invalid, Json, UserError
 
 _PLAINLY = Comparison({})
 
@@ -99,6 +99,8 @@ class PydanticOutput(SchemaOutput):
             except pydantic.ValidationError as failure:
                 error = failure.errors()[0]
                 return pointer.located(error["loc"], error["msg"]), None
+            except Invalid as invalid:
+                return str(invalid) or "the class raised Invalid", None
 
     def part_problem(self, value: Json) -> str | None:
         found = self._read_part(value)
@@ -119,13 +121,12 @@ class PydanticOutput(SchemaOutput):
         if isinstance(read := self._read_part(answer), NotAPart):
             return str(read)
         for at, written in _single_values(answer, ()):
-            found = next((each for _, each in pointer.find(read, at)), written)
+            found = _found_at(read, at, written)
             listed = [each for node in schemas.at(self.schema, at) for each in schemas.members(node) or ()]
             is_same_word = jsontext.spelling(written).strip().casefold() == jsontext.spelling(found).casefold()
-            is_another = found in listed and written not in listed and not is_same_word
-            if (found in (None, "") and jsontext.spelling(written).strip() not in ("", "null")) or (
-                is_another and isinstance(found, str)
-            ):
+            is_another = isinstance(found, str) and found in listed and written not in listed and not is_same_word
+            is_erased = found in (None, "") and jsontext.spelling(written).strip() not in ("", "null")
+            if is_erased or is_another:
                 reading = f"the class reads {jsontext.show(written)} as {jsontext.show(found)}"
                 return pointer.located(at, f"{reading}. If that is meant, write it so.")
         return None
@@ -135,7 +136,7 @@ class PydanticOutput(SchemaOutput):
         return expect if isinstance(found, NotAPart) else found
 
     def with_schema_keys(self, expect: Json) -> Json:
-        with self.code.running(self._timeout), suppress(NotAPart):
+        with self.code.running(self._timeout), suppress(NotAPart, Invalid):
             return self._reader.expectation(expect, keys_only=True)
         return expect
 
@@ -144,39 +145,37 @@ class PydanticOutput(SchemaOutput):
             with self.code.running(self._timeout):
                 try:
                     self._expectations[key] = self._reader.expectation(expect)
-                except NotAPart as refusal:
-                    self._expectations[key] = refusal.with_traceback(None)
+                except (NotAPart, Invalid) as refusal:
+                    self._expectations[key] = NotAPart(str(refusal))
         return self._expectations[key]
 
     def as_written(self, value: Json) -> Json:
         value = self.with_schema_keys(value)
         return self._respelt(value, self.expectation_as_read(value), schemas.at(self.schema, ()))
 
-    def _respelt(self, value: Json, read: Json, nodes: list[Schema]) -> Json:
+    def _respelt(self, value: Json, read: Json, nodes: list[Schema], at: Steps = ()) -> Json:
         """The class takes more spellings than the grammar has, such as "7" for 7 and a space inside a datetime."""
-        if isinstance(value, dict | list):
-            nodes = (
-                [node for node in nodes if not schemas.other_tags(node, value)] if isinstance(value, dict) else nodes
-            )
-            keys = list(value) if isinstance(value, dict) else list(range(len(value)))
-            is_alike = type(read) is type(value) and len(read) == len(value)
-            twins = (
-                list(read.values() if isinstance(read, dict) else read) if is_alike else [value[key] for key in keys]
-            )
-            items = [
-                self._respelt(value[key], twin, schemas.children(self.schema, nodes, str(key)))
-                for key, twin in zip(keys, twins, strict=True)
-            ]
-            return dict(zip(keys, items, strict=True)) if isinstance(value, dict) else items
-        texts = [n for n in nodes if n.get("type") == "string" and value in (schemas.members(n) or [value])]
+
+        def inside(item: Json, step: str, outer: list[Schema]) -> Json:
+            return self._respelt(item, read, schemas.children(self.schema, outer, step), (*at, step))
+
+        if isinstance(value, dict):
+            branches = [node for node in nodes if not schemas.other_tags(node, value)]
+            return {key: inside(item, key, branches) for key, item in value.items()}
+        if isinstance(value, list):
+            return [inside(item, str(index), nodes) for index, item in enumerate(value)]
         if not isinstance(value, str) or not schemas.types(nodes):
             return value
+        texts = [n for n in nodes if n.get("type") == "string" and value in (schemas.members(n) or [value])]
         if texts and all(DECIMAL in node for node in texts) and jsontext.NUMBER.fullmatch(value):
             with suppress(ValueError):
                 return jsontext.loads(value)
-        is_off = all(Validator(narrowed(node)).problem(value) for node in texts if "format" in node or DECIMAL in node)
-        is_special = all("format" in node or DECIMAL in node for node in texts)
-        return read if is_special and is_off else value
+        is_refused = all(DECIMAL in n or ("format" in n and Validator(narrowed(n)).problem(value)) for n in texts)
+        return _found_at(read, at, value) if is_refused else value
+
+
+def _found_at(value: Json, at: Steps, otherwise: Json) -> Json:
+    return next((each for _, each in pointer.find(value, at)), otherwise)
 
 
 def _single_values(value: Json, at: Steps) -> Iterator[tuple[Steps, Json]]:

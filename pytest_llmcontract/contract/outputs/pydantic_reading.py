@@ -11,7 +11,7 @@ from typing import Any
 import pydantic
 from pydantic_core import SchemaValidator, ValidationError, to_jsonable_python
 
-from pytest_llmcontract.contract.compare import Fields, Members
+from pytest_llmcontract.contract.comparison.compare import Fields, Members
 from pytest_llmcontract.contract.operators import ANY, is_absent
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.pointer import Steps

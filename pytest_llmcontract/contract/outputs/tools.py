@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pytest_llmcontract.contract.operators import ANY, options
 from pytest_llmcontract.contract.outputs.json_schema import SchemaOutput
-from pytest_llmcontract.contract.outputs.protocol import Abstain, Output, ToolOffer
+from pytest_llmcontract.contract.outputs.protocol import Abstain, Output, ToolList
 from pytest_llmcontract.contract.outputs.pydantic_class import PydanticOutput
 from pytest_llmcontract.contract.outputs.text import unfenced
 from pytest_llmcontract.contract.outputs.tool_definitions import ToolDefinition, read_definitions
@@ -97,8 +97,8 @@ class ToolsOutput(Output):
                 )
         return tools
 
-    def tools(self, shown: Json, abstain: Abstain | None) -> ToolOffer:
-        return ToolOffer(shown, "auto" if abstain else "required", self._parallel)
+    def tools(self, shown: Json, abstain: Abstain | None) -> ToolList:
+        return ToolList(shown, "auto" if abstain else "required", self._parallel)
 
     def as_read(self, value: Json) -> Json:
         return self._each_call(value, lambda output: output.as_read)

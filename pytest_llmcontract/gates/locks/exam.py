@@ -13,7 +13,7 @@ from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.arm import Arm
-from pytest_llmcontract.suite.judge import JudgeSettings
+from pytest_llmcontract.suite.judge_settings import JudgeSettings
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.usercode import Code
 from pytest_llmcontract.values import Case, Json, Model

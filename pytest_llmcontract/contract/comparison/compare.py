@@ -4,9 +4,9 @@ import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from pytest_llmcontract.contract.comparison.pairing import Features, Pairing, Pairs
+from pytest_llmcontract.contract.comparison.place_rules import PlaceRules
 from pytest_llmcontract.contract.operators import ABSENT, ANY, expected_at, is_absent, options
-from pytest_llmcontract.contract.pairing import Features, Pairing, Pairs
-from pytest_llmcontract.contract.rules import PlaceRules
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading.config import CompareRule
@@ -26,7 +26,7 @@ class JudgedPair(NamedTuple):
     actual: str
 
 
-Verdicts = Callable[[JudgedPair], bool]
+JudgeLookup = Callable[[JudgedPair], bool]
 FieldScorer = Callable[[Json, Json], bool]
 
 
@@ -54,9 +54,9 @@ class Comparison:
     def __init__(self, rules: Mapping[Steps, CompareRule], scorers: Mapping[str, FieldScorer] | None = None) -> None:
         """`scorers` has the function for each `score` in the rules."""
         self._root, self._scorers = PlaceRules(rules), scorers or {}
-        self._verdicts: Verdicts = lambda pair: False
+        self._verdicts: JudgeLookup = lambda pair: False
 
-    def with_verdicts(self, verdicts: Verdicts) -> "Comparison":
+    def with_judge(self, verdicts: JudgeLookup) -> "Comparison":
         """Without them, a judged field must be equal."""
         judged = copy.copy(self)
         judged._verdicts = verdicts

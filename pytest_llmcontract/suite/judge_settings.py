@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_llmcontract.contract.compare import Comparison, JudgedPair
+from pytest_llmcontract.contract.comparison.compare import Comparison, JudgedPair
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX
 from pytest_llmcontract.languages import jsontext, pointer

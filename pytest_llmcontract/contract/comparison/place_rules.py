@@ -33,7 +33,7 @@ class PlaceRules:
 
     def inside(self, step: str) -> "PlaceRules":
         if step not in self._named:
-            step = "*" if step.isdecimal() else "\0"
+            step = "*" if step == "*" or step.isdecimal() else "\0"
         if step not in self._inside:
             self._inside[step] = PlaceRules(self._rules, (*self._at, step), self._rule)
         return self._inside[step]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from pytest_llmcontract.contract.compare import Comparison
+from pytest_llmcontract.contract.comparison.compare import Comparison
 from pytest_llmcontract.contract.fields import field_at
 from pytest_llmcontract.contract.outputs.protocol import Output
 from pytest_llmcontract.languages import schemas

@@ -1,0 +1,1 @@
+"""Whether an answer is what a case expects, and where it differs."""
