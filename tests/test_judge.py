@@ -201,5 +201,5 @@ def test_the_text_under_judgement_stays_one_line_of_data(text):
     system, user = (message["content"] for message in request.messages)
     lines = user.splitlines()
     assert system == judge_request(JudgedPair(QUESTION, "1", "2")).messages[0]["content"]
-    assert len(lines) == 4 and json.loads(lines[1].removeprefix("Actual: ")) == text == request.input["actual"]
+    assert len(lines) == 3 and json.loads(lines[1].removeprefix("Actual: ")) == text == request.input["actual"]
     assert "<" not in user and "[" not in user and user.encode()
