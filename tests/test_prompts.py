@@ -67,3 +67,10 @@ def test_a_counted_case_cannot_be_a_few_shot_example(project):
     with pytest.raises(UserError, match="few-shot"):
         project.suite([*numbered(2), twin], arms={"plain": None, "shots": {"prompt": shown["prompt"]}}).load()
     assert len(project.suite([*numbered(2), twin | {"must_pass": True}], contract=shown).load().cases) == 3
+
+
+def test_a_function_may_tell_cases_apart_by_an_input_that_the_prompt_leaves_out(project):
+    cases = [{"input": {"q": "same", "k": k}, "expect": {"a": k}} for k in range(2)]
+    assert len(set(project.suite(cases).load().clusters.values())) == 1
+    with pytest.raises(UserError, match="the prompt is the same for every case"):
+        project.suite(cases, model="org/repo").load()

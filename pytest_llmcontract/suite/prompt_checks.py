@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.messages import as_text
-from pytest_llmcontract.decoding.backends import backend_of
+from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, backend_of
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.suite.cases import input_digest
@@ -19,7 +19,12 @@ def check_prompts(arms: Collection[Arm], cases: Sequence[Case]) -> dict[str, int
         check_has_prompt(arm)
     contracts = {id(arm.contract): arm.contract for arm in arms}
     asked = {id(arm.contract) for arm in arms if arm.model}
-    return next(iter([_check(contract, cases, is_asked=key in asked) for key, contract in contracts.items()]))
+    prompted = {id(arm.contract) for arm in arms if arm.model and not arm.model.name.startswith(FUNCTION_PREFIX)}
+    numbers = [
+        _check(contract, cases, is_asked=key in asked, sees_only_the_prompt=key in prompted)
+        for key, contract in contracts.items()
+    ]
+    return numbers[0]
 
 
 def check_has_prompt(arm: Arm) -> None:
@@ -28,7 +33,7 @@ def check_has_prompt(arm: Arm) -> None:
         raise prompt.place.error(f'the key "prompt" is missing, and the model "{arm.model.name}" is not a function')
 
 
-def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict[str, int]:
+def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool, sees_only_the_prompt: bool) -> dict[str, int]:
     prompt = contract.prompt
     given = {name for case in cases for name in case.input}
     for name, place in prompt.single_braces() if is_asked else ():
@@ -55,7 +60,7 @@ def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool) -> dict
         differ = len({input_digest(case.input) for case in cases}) > 1
         if differ and prompt.code:
             raise prompt.place.error(f"{prompt.code.reference} builds the same prompt for every case")
-        if differ or (given and not given & prompt.inputs and not prompt.code):
+        if (differ and sees_only_the_prompt) or (given and not given & prompt.inputs and not prompt.code):
             unused = min(given - prompt.inputs or given)
             raise prompt.place.error(
                 f"the prompt is the same for every case. Put an input in it, such as {{{{ {unused} }}}}. {_OWN_PROMPT}"
