@@ -33,7 +33,7 @@ def strike(name):
 
 step, compile_grammar = request_state.RequestState.step, model_worker.ModelWorker._compile
 request_state.RequestState.step = lambda self, *rest: strike(self.request.case_id) or step(self, *rest)
-model_worker.ModelWorker._compile = lambda self, name, rule: strike(rule.source) or compile_grammar(self, name, rule)
+model_worker.ModelWorker._compile = lambda self, *rest: strike(rest[1].source) or compile_grammar(self, *rest)
 """
 
 

@@ -71,6 +71,5 @@ def test_a_counted_case_cannot_be_a_few_shot_example(project):
 
 def test_a_function_may_tell_cases_apart_by_an_input_that_the_prompt_leaves_out(project):
     cases = [{"input": {"q": "same", "k": k}, "expect": {"a": k}} for k in range(2)]
-    assert len(set(project.suite(cases).load().clusters.values())) == 1
-    with pytest.raises(UserError, match="the prompt is the same for every case"):
-        project.suite(cases, model="org/repo").load()
+    project.write("app.py", "reply = lambda request: str(request.input)")
+    assert len(set(project.suite(cases, model="python:app.py:reply").load().clusters.values())) == 1

@@ -1,5 +1,6 @@
 """Renders every prompt before anything is decoded, and refuses those that would examine nothing."""
 
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 
 from pytest_llmcontract.contract.contract import Contract
@@ -8,7 +9,8 @@ from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, backend_of
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.suite.cases import input_digest
-from pytest_llmcontract.values import Case, Json, Message
+from pytest_llmcontract.support.usercode import load_code
+from pytest_llmcontract.values import Case, Json, Message, Model
 
 _OWN_PROMPT = "If the model is a function that builds its own prompt, leave prompt out."
 
@@ -18,13 +20,16 @@ def check_prompts(arms: Collection[Arm], cases: Sequence[Case]) -> dict[str, int
     for arm in arms:
         check_has_prompt(arm)
     contracts = {id(arm.contract): arm.contract for arm in arms}
-    asked = {id(arm.contract) for arm in arms if arm.model}
-    prompted = {id(arm.contract) for arm in arms if arm.model and not arm.model.name.startswith(FUNCTION_PREFIX)}
-    numbers = [
-        _check(contract, cases, is_asked=key in asked, sees_only_the_prompt=key in prompted)
-        for key, contract in contracts.items()
-    ]
-    return numbers[0]
+    models = {key: [arm.model for arm in arms if arm.model and id(arm.contract) == key] for key in contracts}
+    return next(iter([_check(contract, cases, models[key]) for key, contract in contracts.items()]))
+
+
+def _reads_the_input(model: Model) -> bool:
+    """Whether it is a function that looks at `request.input`, and so may see what the prompt leaves out."""
+    if not model.name.startswith(FUNCTION_PREFIX):
+        return False
+    function = load_code(model.name.removeprefix(FUNCTION_PREFIX), model.base).target
+    return inspect.isfunction(function) and "input" in function.__code__.co_names
 
 
 def check_has_prompt(arm: Arm) -> None:
@@ -33,8 +38,8 @@ def check_has_prompt(arm: Arm) -> None:
         raise prompt.place.error(f'the key "prompt" is missing, and the model "{arm.model.name}" is not a function')
 
 
-def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool, sees_only_the_prompt: bool) -> dict[str, int]:
-    prompt = contract.prompt
+def _check(contract: Contract, cases: Sequence[Case], models: Sequence[Model]) -> dict[str, int]:
+    prompt, is_asked = contract.prompt, bool(models)
     given = {name for case in cases for name in case.input}
     for name, place in prompt.single_braces() if is_asked else ():
         if name in given:
@@ -60,7 +65,9 @@ def _check(contract: Contract, cases: Sequence[Case], *, is_asked: bool, sees_on
         differ = len({input_digest(case.input) for case in cases}) > 1
         if differ and prompt.code:
             raise prompt.place.error(f"{prompt.code.reference} builds the same prompt for every case")
-        if (differ and sees_only_the_prompt) or (given and not given & prompt.inputs and not prompt.code):
+        if (given and not given & prompt.inputs and not prompt.code) or (
+            differ and not all(map(_reads_the_input, models))
+        ):
             unused = min(given - prompt.inputs or given)
             raise prompt.place.error(
                 f"the prompt is the same for every case. Put an input in it, such as {{{{ {unused} }}}}. {_OWN_PROMPT}"
