@@ -217,7 +217,7 @@ def test_the_nearest_conftest_gives_a_metric(project):
 
 
 def test_our_own_bug_is_not_the_models_error(project, monkeypatch):
-    monkeypatch.setattr(FunctionDecoder, "_generation", lambda self, reply: {}["slip"])
+    monkeypatch.setattr(FunctionDecoder, "_generation", lambda self, *reply: {}["slip"])
     run = project.suite(gates=ACCURACY).run()
     assert (run.code, run.counts["error"], run.rows) == (1, 1, [])
     assert "a bug in pytest-llmcontract" in run.text and "KeyError: 'slip'" in run.text
