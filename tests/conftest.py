@@ -13,6 +13,7 @@ from pytest_llmcontract.support.progress import Progress
 for module in (
     "pytest_llmcontract.plugin.session",
     "pytest_llmcontract.api",
+    "pytest_llmcontract.decoding.backends.function",
     "scipy.optimize",
     "scipy.special",
     "python_calamine",
