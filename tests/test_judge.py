@@ -64,6 +64,12 @@ def test_its_error_is_an_error_and_never_a_wrong_answer(project, text, cause):
     assert (run.outcomes, run.gate()["verdict"]) == (["correct", "error"], "inconclusive")
 
 
+def test_an_edited_function_is_asked_again(project):
+    judged(project, ["tea"], {"checks": "checks.csv"}).run().assert_green()
+    project.write("judges.py", JUDGES.replace('else "no"', 'else "yes"'))
+    project.run().assert_red("contract[judge]")
+
+
 def test_a_judge_that_does_not_load_is_reported_once(project):
     run = judged(project, ["a", "b", "c"], {"model": {"name": "x", "backend": "nowhere"}}).run().assert_red("back end")
     assert (run.outcomes, run.counts["error"]) == (["error"] * 3, 1)

@@ -4,9 +4,11 @@ import json
 
 import pytest
 from mock_providers import Google, OpenAI, Said
+from mock_servers import completion, serving
 from projects import closed
 from test_hosted import KEY, one, only, several
 from test_hosted import provider as provider
+from tiny_models import answers
 from tool_requests import AFTER_A_RESULT, DIM, FIND, HEAT, STRING, calls_of, offering, tool
 
 from pytest_llmcontract import Constraint, Request
@@ -110,3 +112,18 @@ def test_one_tool_with_no_strict_form_ends_googles_strict_mode_for_all(provider)
 def test_a_proxy_that_drops_the_tools_gives_errors(provider):
     provider.before = lambda asked: Said(["Hello!"], prompt_tokens=len(asked.question.split()))
     assert "does not give the model its tools" in one(provider, offering([HEAT])).error
+
+
+def test_a_call_that_a_proxy_puts_in_the_older_field_is_seen(monkeypatch):
+    _, headers, body = completion(
+        "Ok.", beside={"role": "assistant", "function_call": {"name": "heat", "arguments": HALL}}
+    )
+    reply = json.loads(body) | {"id": "1", "created": 1, "object": "chat.completion", "usage": None}
+    reply["choices"][0]["index"] = 0
+    monkeypatch.setenv("PROXY_KEY", KEY)
+    with serving(monkeypatch) as server:
+        server.respond = lambda asked: (200, headers, json.dumps(reply))
+        (generation,) = answers(
+            "openai-chat:m", [offering([HEAT], constrained=False)], url=server.url, api_key_env="PROXY_KEY"
+        )
+    assert calls_of(generation) == [("heat", {"room": "hall"})]

@@ -5,7 +5,8 @@ import json
 import pytest
 from projects import SUITE, case
 
-from pytest_llmcontract import UserError
+from pytest_llmcontract import Generation, UserError
+from pytest_llmcontract.decoding.replies import with_calls
 from pytest_llmcontract.languages.tool_calls import stray_call
 
 ROOM = {
@@ -201,6 +202,15 @@ def test_an_argument_that_one_tool_requires_may_be_absent_from_another(project):
     project.suite(
         [case("c", expect)], {"c": json.dumps([call("light")])}, contract=tools([DIM, light])
     ).run().assert_green()
+
+
+def test_a_reply_that_ends_inside_its_thinking_is_no_abstention(project):
+    said = {"a": "<think>I should call dim", "b": "<think>No tool fits.</think> Hello."}
+    assert project.suite([case(name, []) for name in said], said, contract=tools()).run().outcomes == [
+        "unparseable",
+        "correct",
+    ]
+    assert with_calls(Generation(said["a"]), [], TOOLS).unreadable
 
 
 def test_tool_choice_and_parallel_decide_validity(project):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.languages.tool_calls import unfinished_thought
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Generation, Json, Reasoning, Tool
 
@@ -106,6 +107,8 @@ class Reply:
 
 def with_calls(generation: Generation, calls: Sequence[WrittenCall], tools: Sequence[Tool]) -> Generation:
     """Whether each call fits a tool is for the contract to judge. Here it only has to be readable."""
+    if cause := None if calls else unfinished_thought(generation.text):
+        return dataclasses.replace(generation, unreadable=cause)
     try:
         read = [{"name": call.name, "arguments": _arguments(call, tools)} for call in calls]
     except ValueError as fault:

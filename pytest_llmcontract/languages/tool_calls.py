@@ -33,6 +33,12 @@ def stray_call(words: str, tool_names: Iterable[str]) -> str | None:
     return f"the reply has a call that is not in the model's format: {clip(words[found.start() :], 80)}"
 
 
+def unfinished_thought(words: str) -> str | None:
+    """A reply that ends inside its thinking has not chosen to call nothing."""
+    is_open = words.lstrip().startswith("<think>") and "</think>" not in words
+    return "the reply ends inside its thinking, with neither a call nor an answer" if is_open else None
+
+
 @lru_cache(maxsize=1024)
 def _by_name(names: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(_CALLS_BY_NAME).replace("NAME", f"(?:{'|'.join(map(re.escape, names))})"))

@@ -31,6 +31,7 @@ from pytest_llmcontract.session.settings import Settings
 from pytest_llmcontract.session.shared_state import Key, SharedRunState
 from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.suite.suite import Suite, other_side
+from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Result
 
 CASES_PER_BATCH = 512
@@ -69,7 +70,6 @@ class SuiteRun:
         self._state, self._file = services.state, suite.path
         named = {gate.metric: metrics[gate.metric] for gate in suite.gates.values() if gate.metric in metrics}
         self._grader = Grader(named, suite.clusters, suite.counted_arrays)
-        self._judge = Judge(suite.judge.model, services.generator, self._note_judging) if suite.judge else None
         self._registrar = Registrar(suite, metrics, self.settings.root)
         self._batch_of: dict[CaseArm, int] = {}
         self._batches: list[list[CaseArm]] = []
@@ -199,6 +199,16 @@ class SuiteRun:
         settings, ask = self.suite.judge, self._ask_judge(decoders)
         assert settings and ask
         return self._state.once(_JUDGE_ERRORS, self._file, lambda: measure_judge(settings, ask))
+
+    @cached_property
+    def _judge(self) -> Judge | None:
+        if (judge := self.suite.judge) is None:
+            return None
+        model = judge.model
+        # An edited function is another judge, even under the old revision.
+        if model.revision and (code := judge.code) and (source := self._registrar.code.of(code)):
+            model = dataclasses.replace(model, revision=f"{model.revision} {digest(source.hashes())[:16]}")
+        return Judge(model, self.services.generator, self._note_judging)
 
     def _ask_judge(self, decoders: GetDecoder) -> AskJudge | None:
         return partial(self._judge.ask, decoders=decoders) if self._judge else None

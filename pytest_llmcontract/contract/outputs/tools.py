@@ -13,7 +13,7 @@ from pytest_llmcontract.languages import jsontext, pointer, schemas
 from pytest_llmcontract.languages.drawing import some_values
 from pytest_llmcontract.languages.narrowing import narrowed, unmarked
 from pytest_llmcontract.languages.schemas import Schema
-from pytest_llmcontract.languages.tool_calls import stray_call
+from pytest_llmcontract.languages.tool_calls import stray_call, unfinished_thought
 from pytest_llmcontract.loading.config import OutputConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.text import unknown
@@ -149,7 +149,7 @@ class ToolsOutput(Output):
                 _is_call(call) and "arguments" in call for call in value
             ):
                 return value
-        if cause := stray_call(text, self._tools):
+        if cause := stray_call(text, self._tools) or unfinished_thought(text):
             raise ValueError(cause)
         return []
 

@@ -38,7 +38,7 @@ from pytest_llmcontract.decoding.backends.remote.hosted_messages import history,
 from pytest_llmcontract.decoding.backends.remote.hosted_providers import provider_model
 from pytest_llmcontract.decoding.backends.remote.parameters import PARAMETERS
 from pytest_llmcontract.decoding.backends.remote.secrets import Secrets
-from pytest_llmcontract.decoding.backends.remote.server_replies import failed_call
+from pytest_llmcontract.decoding.backends.remote.server_replies import chat_calls, failed_call
 from pytest_llmcontract.decoding.replies import Finish, Reply
 from pytest_llmcontract.languages.strict_schema import SentSchema
 from pytest_llmcontract.values import Constraint, Json
@@ -118,7 +118,8 @@ class HostedEndpoint:
             return failed
         reply = read_response(response, answer_in_tool_call=call.format is not None and call.format.field == TOOL)
         if call.tools:
-            calls = written_calls(response, exchange.reply)
+            # pydantic-ai reads only tool_calls, and a proxy may put a call elsewhere.
+            calls = max(written_calls(response, exchange.reply), chat_calls(exchange.reply), key=len)
             reply = dataclasses.replace(reply, calls=calls, ignores_strict=_lacks_strict(exchange.body))
         if exchange.incomplete and (reply.finish is Finish.STOP or (call.tools and reply.finish is Finish.TOOL_CALL)):
             reply = dataclasses.replace(reply, finish=Finish.UNKNOWN, finish_name="incomplete")

@@ -112,6 +112,12 @@ def is_malformed_call(finish_name: str) -> bool:
     return "malformed_function_call" in finish_name.lower()
 
 
+def chat_calls(reply: Json) -> tuple[WrittenCall, ...]:
+    """The calls in a reply, if it is a chat completion."""
+    message = _first_choice(reply).get("message") if isinstance(reply, dict) else None
+    return _calls(message) if isinstance(message, dict) else ()
+
+
 def _calls(message: dict[str, Json]) -> tuple[WrittenCall, ...]:
     def read(entries: Json) -> list[WrittenCall]:
         listed = entries if isinstance(entries, list) else [entries] if entries else []
