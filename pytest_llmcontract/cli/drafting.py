@@ -73,7 +73,7 @@ def draft_cases(
 
 def _existing_cases(node: Node, arm: Arm, inputs: frozenset[str], out: Path) -> list[Case]:
     """A new suite may have none, or may already name the draft."""
-    entries = [node[index] for index in range(len(node.value))] if isinstance(node.value, list) else [node]
+    entries = node.one_or_many()
 
     def is_draft(entry: Node) -> bool:
         name = entry["file"].value or entry.value

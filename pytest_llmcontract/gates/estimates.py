@@ -76,7 +76,7 @@ def tally(results: Sequence[Result], scorer: Scorer) -> Tally:
     counted = [result for result, score in zip(results, scores, strict=True) if score is not None]
     by_case = Counter([result.case for result in counted])
     clustered = any(map(attrgetter("cluster"), counted))
-    by_cluster = Counter([result.cluster or result.case for result in counted]) if clustered else by_case
+    by_cluster = Counter(map(cluster_of, counted)) if clustered else by_case
     return Tally(sum(filter(None, scores)), by_case, by_cluster)
 
 

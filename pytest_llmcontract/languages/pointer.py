@@ -43,3 +43,8 @@ def overlaps(pattern: Steps, place: Steps) -> bool:
 
 def matches(pattern: Steps, place: Steps) -> bool:
     return len(pattern) == len(place) and overlaps(pattern, place)
+
+
+def value_at(value: Json, steps: Steps, otherwise: Json) -> Json:
+    """The first value that the steps lead to."""
+    return next((found for _, found in find(value, steps)), otherwise)

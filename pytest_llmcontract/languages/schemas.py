@@ -61,7 +61,7 @@ def walk(schema: Json) -> list[tuple[Steps, Schema]]:
 
 def target(root: Json, reference: str) -> Json:
     steps = pointer.parse(unquote(reference.partition("#")[2]))
-    return next((found for _, found in pointer.find(root, steps)), {})
+    return pointer.value_at(root, steps, {})
 
 
 def alternatives(root: Json, node: Json, seen: frozenset[str] = frozenset()) -> Iterator[Schema]:

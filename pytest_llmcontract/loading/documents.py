@@ -66,6 +66,10 @@ class Node:
             node = node[int(step) if isinstance(node.value, list) and str(step).isdecimal() else step]
         return node
 
+    def one_or_many(self) -> list["Node"]:
+        """A list's items. Any other value stands for a list of one."""
+        return [self[index] for index in range(len(self.value))] if isinstance(self.value, list) else [self]
+
     def error(self, cause: str) -> UserError:
         return self.place.error(cause)
 

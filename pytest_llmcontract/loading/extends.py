@@ -48,7 +48,7 @@ def _extended(node: Node, chain: Chain, read_base: Callable[[Node, Chain], Node]
     if named.value is None:
         return node
     chain, bases = (*chain, node.place.file.resolve()), []
-    for entry in [named[n] for n in range(len(named.value))] if isinstance(named.value, list) else [named]:
+    for entry in named.one_or_many():
         if not isinstance(entry.value, str):
             raise entry.error("extends takes the name of a file, or a list of them")
         if (path := entry.file(entry.value)) in chain:

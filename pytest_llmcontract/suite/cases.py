@@ -28,7 +28,7 @@ def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[C
 
 
 def gather_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
-    entries = [node[index] for index in range(len(node.value))] if isinstance(node.value, list) else [node]
+    entries = node.one_or_many()
     cases: dict[str, Case] = {}
     for entry in entries if node.value else ():
         before = len(cases)

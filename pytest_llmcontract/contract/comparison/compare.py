@@ -67,7 +67,7 @@ class Comparison:
 
     def count_items(self, expect: Json, actual: Json, at: Steps) -> ItemCounts | None:
         """None if the case does not name the array. Of several right answers, the nearest counts."""
-        found, rules = _items(next((value for _, value in pointer.find(actual, at)), None)), self._root.at(at)
+        found, rules = _items(pointer.value_at(actual, at, None)), self._root.at(at)
         counts = [
             ItemCounts(len(self._match(wanted, found, at, rules)[1]), len(wanted), len(found))
             for wanted in map(_items, expected_at(expect, at))

@@ -121,7 +121,7 @@ class PydanticOutput(SchemaOutput):
         if isinstance(read := self._read_part(answer), NotAPart):
             return str(read)
         for at, written in _single_values(answer, ()):
-            found = _found_at(read, at, written)
+            found = pointer.value_at(read, at, written)
             listed = [each for node in schemas.at(self.schema, at) for each in schemas.members(node) or ()]
             is_same_word = jsontext.spelling(written).strip().casefold() == jsontext.spelling(found).casefold()
             is_another = isinstance(found, str) and found in listed and written not in listed and not is_same_word
@@ -171,11 +171,7 @@ class PydanticOutput(SchemaOutput):
             with suppress(ValueError):
                 return jsontext.loads(value)
         is_refused = all(DECIMAL in n or ("format" in n and Validator(narrowed(n)).problem(value)) for n in texts)
-        return _found_at(read, at, value) if is_refused else value
-
-
-def _found_at(value: Json, at: Steps, otherwise: Json) -> Json:
-    return next((each for _, each in pointer.find(value, at)), otherwise)
+        return pointer.value_at(read, at, value) if is_refused else value
 
 
 def _single_values(value: Json, at: Steps) -> Iterator[tuple[Steps, Json]]:

@@ -17,7 +17,7 @@ from pytest_llmcontract.languages.tool_calls import stray_call, unfinished_thoug
 from pytest_llmcontract.loading.config import OutputConfig
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Constraint, Json, Tool, ToolChoice, Whitespace
+from pytest_llmcontract.values import Constraint, FunctionDefinition, Json, Tool, ToolChoice, Whitespace
 
 _DEFS = "#/$defs/"
 
@@ -64,7 +64,7 @@ class ToolsOutput(Output):
             if not isinstance(arguments, dict):
                 yield f"/{index}/arguments: {jsontext.show(arguments)} is not an object"
             elif problem := (output.problem if whole else output.part_problem)(arguments):
-                yield f"/{index}/arguments{'' if problem.startswith('/') else ': '}{problem} (in {call['name']})"
+                yield f"{_in_call(index, problem)} (in {call['name']})"
 
     def fabrication(self, value: Json) -> str | None:
         for place, name in pointer.find(value, ("*", "name")):
@@ -85,16 +85,12 @@ class ToolsOutput(Output):
     def shown(self, model_schema: Json, abstain: Abstain | None) -> list[Tool]:
         tools: list[Tool] = []
         for name, description, arguments in _split(model_schema):
-            parameters = unmarked(arguments)
-            if description is None:
-                tools.append({"type": "function", "function": {"name": name, "parameters": parameters}})
-            else:
-                tools.append(
-                    {
-                        "type": "function",
-                        "function": {"name": name, "description": description, "parameters": parameters},
-                    }
-                )
+            function: FunctionDefinition = (
+                {"name": name, "parameters": unmarked(arguments)}
+                if description is None
+                else {"name": name, "description": description, "parameters": unmarked(arguments)}
+            )
+            tools.append({"type": "function", "function": function})
         return tools
 
     def tools(self, shown: Json, abstain: Abstain | None) -> ToolList:
@@ -120,7 +116,7 @@ class ToolsOutput(Output):
                     f"argument of {name}", key, schemas.keys(schemas.at(output.schema, ()))
                 )
             if fault := output.misreading(arguments):
-                return f"/{index}/arguments{'' if fault.startswith('/') else ': '}{fault}"
+                return _in_call(index, fault)
         return None
 
     def _known(self, calls: Json) -> Iterator[tuple[int, str, SchemaOutput, Json]]:
@@ -242,6 +238,11 @@ def _joined(definitions: Sequence[ToolDefinition]) -> Schema:
             {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
         )
     return {"type": "array", "items": {"anyOf": branches}} | ({"$defs": shared} if shared else {})
+
+
+def _in_call(index: int, fault: str) -> str:
+    """A fault of the arguments, with its place in the whole list of calls."""
+    return f"/{index}/arguments{'' if fault.startswith('/') else ': '}{fault}"
 
 
 def _split(joined: Schema) -> Iterator[tuple[str, str | None, Schema]]:
