@@ -1,6 +1,5 @@
 """Runs a suite from Python, with no pytest session."""
 
-import dataclasses
 import html
 import os
 import re
@@ -19,7 +18,6 @@ from pytest_llmcontract.report.data import RunReport
 from pytest_llmcontract.report.folder import mark_incomplete
 from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import Summary, as_row, summary
-from pytest_llmcontract.session.checks import check
 from pytest_llmcontract.session.run import Run
 from pytest_llmcontract.session.settings import read_settings
 from pytest_llmcontract.session.shared_state import SharedRunState
@@ -109,18 +107,12 @@ def run(
     given = {name: os.fspath(value) for name, value in values.items() if value is not None}
     path = Path(suite).absolute()
     with reloading_edits(), project_of(path) as project:
-        standing = project.options.given
-        options = dataclasses.replace(
-            project.options, given={**standing, **given, **{k: True for k, on in switches.items() if on}}
-        )
+        options = project.options.overridden(given | {name: True for name, on in switches.items() if on})
         mark_incomplete(options.out)
         settings = read_settings(options)
-        with closing(Run(settings, project.extensions, Progress(sys.stderr), SharedRunState())) as whole:
-            suite_run = whole.open_suite(path)
-            suite_run.plan(suite_run.items)
-            with closing(whole.make_decoders()) as decoders:
-                outcomes = [check(suite_run, item, decoders) for item in suite_run.items]
-            concluded = whole.conclude({suite_run: {outcome.name: outcome for outcome in outcomes}})
+        whole = Run(settings, project.extensions, Progress(sys.stderr), SharedRunState())
+        with closing(whole), closing(whole.make_decoders()) as decoders:
+            concluded = whole.run_whole(path, decoders)
     report = Report(concluded)
     write_results(settings.out, concluded, report.summary, settings.root)
     return report

@@ -113,6 +113,14 @@ class Reasoning:
 
 
 @dataclass(frozen=True)
+class Price:
+    """For a million tokens."""
+
+    input: float
+    output: float
+
+
+@dataclass(frozen=True)
 class Model:
     """A model as a suite or the command line names it. Each back end takes its own settings from this."""
 
@@ -130,6 +138,7 @@ class Model:
     api_key_env: str | None = field(default=None, repr=False)
     extra_body: Mapping[str, Json] = field(default_factory=dict, hash=False, repr=False)
     timeout: float = 300
+    price: Price | None = None
 
 
 @dataclass(frozen=True)
@@ -182,6 +191,8 @@ class Request:
     tool_choice: ToolChoice = "auto"
     parallel: bool = True
     """Whether a reply may hold several calls."""
+    probabilities: bool = False
+    """Whether something needs the reply's probabilities."""
 
     def sampling(self) -> Json:
         """What decides a language model's answer, with the names that cannot left out."""
@@ -189,6 +200,15 @@ class Request:
         seed = self.seed if self.temperature else None
         tools = [self.tools, self.tool_choice, self.parallel] if self.tools else []
         return [self.messages, grammar, self.max_tokens, float(self.temperature), seed, self.trace, *tools]
+
+
+class LocalUsage(NamedTuple):
+    """What one generation took of this machine."""
+
+    seconds: float
+    """Its share of the time of the batches that it was in. It is no latency."""
+    weight_bytes: int
+    peak_memory: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +229,17 @@ class Generation:
     """For a request with tools: the reply's calls, as a JSON array of `{name, arguments}`. Words give `[]`."""
     unreadable: str | None = None
     """For a request with tools: why a call in the reply cannot be read. `calls` is then None."""
+    probability: float | None = None
+    """Of the whole answer, under the grammar and before temperature."""
+    probabilities: Mapping[str, float] | None = field(default=None, hash=False)
+    """The same for each value inside a JSON answer, by its pointer."""
+    overridden: bool | None = None
+    """Whether the grammar refused a token that the model chose."""
+    prompt_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = field(default=None, compare=False)
+    """How long the call that gave this reply took."""
+    usage: LocalUsage | None = field(default=None, compare=False)
 
 
 class Decoder(Protocol):
@@ -283,6 +314,15 @@ class Result:
     """By pointer, for each array that a gate takes the precision, recall or F1 of."""
     calls: str | None = None
     """With tools: the calls as the model made them, before any alignment, as JSON text."""
+    probability: float | None = None
+    probabilities: Mapping[str, float] = field(default_factory=dict)
+    """By pointer into `value`."""
+    overridden: bool | None = None
+    withheld: Outcome | None = None
+    """Where `abstain.below` has turned the answer into the abstention, the outcome that the answer would have had."""
+    seconds: float | None = field(default=None, compare=False)
+    prompt_tokens: int | None = None
+    cost: float | None = None
 
     @property
     def valid(self) -> bool:

@@ -58,10 +58,16 @@ class Said:
     prompt_tokens: int = 9
     calls: list = field(default_factory=list)
     """Each is a name, and arguments as JSON text."""
+    logprob: float | None = None
+    """Each text is then one token."""
 
     def __post_init__(self):
         if self.call:
             self.calls = [("output", json.dumps(self.call))]
+
+    def logprobs(self, texts):
+        tokens = [{"token": text, "bytes": list(text.encode()), "logprob": self.logprob} for text in texts]
+        return self.logprob and [token | {"top_logprobs": [token]} for token in tokens]
 
     @property
     def ends_in_calls(self):
@@ -132,7 +138,10 @@ class OpenAI:
             summary = [{"type": "summary_text", "text": said.thinking}]
             output.append({"type": "reasoning", "id": "rs_1", "summary": summary})
         if said.texts:
-            content = [{"type": "output_text", "text": text, "annotations": []} for text in said.texts]
+            content = [
+                {"type": "output_text", "text": text, "annotations": [], "logprobs": said.logprobs([text])}
+                for text in said.texts
+            ]
             output.append(
                 {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}
             )
@@ -180,7 +189,14 @@ class OpenAIChat(OpenAI):
             created=1,
             model=SERVED,
             object="chat.completion",
-            choices=[{"index": 0, "message": message, "finish_reason": "tool_calls" if said.ends_in_calls else finish}],
+            choices=[
+                {
+                    "index": 0,
+                    "message": message,
+                    "logprobs": {"content": said.logprobs(said.texts)},
+                    "finish_reason": "tool_calls" if said.ends_in_calls else finish,
+                }
+            ],
             usage={"prompt_tokens": said.prompt_tokens, "completion_tokens": 3, "total_tokens": said.prompt_tokens + 3},
         ).model_dump_json(exclude_none=True)
 
@@ -258,8 +274,15 @@ class Google:
         parts += [{"function_call": {"name": name, "args": {"call": n}}} for n, (name, _) in enumerate(said.calls)]
         finish = {"stop": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY", "odd": "OTHER"}
         finish = finish.get(said.finish, said.finish)
+        tokens = [{"token": text, "log_probability": said.logprob} for text in said.texts]
+        logprobs = said.logprob and {
+            "chosen_candidates": tokens,
+            "top_candidates": [{"candidates": [t]} for t in tokens],
+        }
         reply = google.GenerateContentResponse(
-            candidates=[{"content": {"role": "model", "parts": parts}, "finish_reason": finish}],
+            candidates=[
+                {"content": {"role": "model", "parts": parts}, "logprobs_result": logprobs, "finish_reason": finish}
+            ],
             model_version=SERVED,
             usage_metadata={"prompt_token_count": said.prompt_tokens, "candidates_token_count": 3},
         )

@@ -75,6 +75,10 @@ class Run:
     def outcomes(self):
         return [row["outcome"] for row in self.rows]
 
+    @property
+    def untimed_rows(self):
+        return [{key: value for key, value in row.items() if key != "seconds"} for row in self.rows]
+
     def assert_green(self):
         assert (self.code, self.summary["verdict"]) == (0, "pass"), self.text
         return self

@@ -15,7 +15,7 @@ from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 class ScriptedModel:
     """It wants the next of its `wishes` that it has not got yet. Failing that it stops, or takes the first ID."""
 
-    context_length = 4096
+    context_length, weight_bytes = 4096, 0
 
     def __init__(self, settings):
         self.tokenizer = checkpoint_tokenizer(settings.source.path)

@@ -78,7 +78,7 @@ async def model(request):
 await asyncio.sleep(0)
 by_name = pytest_llmcontract.run("{SUITE}", model="python:__main__:model")
 report = pytest_llmcontract.run("{SUITE}", model=model)
-assert asyncio.get_running_loop() and by_name.rows() == report.rows()
+assert asyncio.get_running_loop() and by_name.results == report.results
 report
 """
 

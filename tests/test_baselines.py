@@ -172,7 +172,7 @@ def test_aligned_outputs_and_plugin_metrics_read_back_as_they_were_graded(projec
     project.suite(cases, answers, contract=aligned, gates=gates, model=model).run(UPDATE)
     run = project.run()
     again = (project.path / "llm-results" / "baseline-outputs.jsonl").read_text().splitlines()
-    assert [json.loads(line) | {"arm": "constrained"} for line in again] == run.rows
+    assert [json.loads(line) | {"arm": "constrained"} for line in again] == run.untimed_rows
     assert [gate["value"] for gate in run.suite["gates"].values()] == [0, 0, 0]
 
 

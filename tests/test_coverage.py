@@ -200,7 +200,9 @@ def test_a_clustered_candidate_at_the_threshold_seldom_passes(worst, clusters, c
 def test_every_rate_gets_wilsons_interval_over_its_own_cases(name):
     kinds = [("correct", False), ("wrong", True), ("truncated", False), ("invalid", True), ("wrong", False)]
     results = [
-        Result(f"c{n}", "a", sample, "", outcome, abstained=flag, grounded=flag, should_abstain=n % 2 == 0)
+        Result(
+            f"c{n}", "a", sample, "", outcome, abstained=flag, grounded=flag, overridden=flag, should_abstain=n % 2 == 0
+        )
         for n, (outcome, flag) in enumerate(kinds * 6)
         for sample in range(5)
     ]

@@ -115,7 +115,7 @@ def test_killed_at_twenty_moments_a_run_resumes(project):
         run.wait()
         assert baseline.read_bytes() == recorded
     resumed = project.run(apart=True).assert_measured()
-    assert (resumed.rows, resumed.suite["gates"]) == (whole.rows, whole.suite["gates"])
+    assert (resumed.untimed_rows, resumed.suite["gates"]) == (whole.untimed_rows, whole.suite["gates"])
     assert 200 <= len(project.calls()) <= 200 + 20
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import importlib.metadata
 import json
+import math
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -380,3 +381,29 @@ def test_a_missing_extra_gets_the_exact_command(monkeypatch, tmp_path, backend, 
     with closing(Decoders()) as decoders, pytest.raises(UserError) as error:
         decoders(Model("m", backend=backend))
     assert str(error.value).endswith(command.format(path=clone, extra=extra))
+
+
+def test_probabilities_come_from_the_providers_that_have_them(provider):
+    def answer(asked):
+        wanted = asked.settings.get("top_logprobs") or asked.settings.get("logprobs")
+        return Said(['{"n":', " 1", "}"], logprob=-0.5 if wanted else None)
+
+    provider.answer = answer
+    plain, scored = several(provider, [ask("x"), ask("y", probabilities=True)])
+    assert plain.probability is None and plain.note == scored.note
+    if isinstance(provider.api, Anthropic):
+        assert scored.probability is None
+    else:
+        assert (scored.probability, scored.probabilities) == (math.exp(-1.5), {"/n": math.exp(-1)})
+
+
+@only("openai")
+@pytest.mark.parametrize(
+    ("settings", "cost"),
+    [({}, 9 * 2e-6 + 3 * 8e-6), ({"price": {"input": 1, "output": 0}}, 9e-6), ({"name": "openai:unheard-of"}, None)],
+)
+def test_a_hosted_model_has_its_list_price_unless_one_is_given(project, provider, settings, cost):
+    provider.answer = lambda asked: Said(['{"a": 0}'])
+    model = {"name": provider.api.name, "url": provider.url} | settings
+    run = project.suite(numbered(1), model=model, gates={"g": {"metric": "mean_cost", "max": 1}}).run()
+    assert run.gate()["value"] == pytest.approx(cost) and (run.code == 0) == (cost is not None)

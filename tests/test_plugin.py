@@ -307,7 +307,7 @@ def test_an_async_model_runs_concurrently_and_a_hung_call_is_an_error(project):
 
 
 def _figures(run):
-    return run.code, run.summary["verdict"], run.suite["arms"], run.suite["gates"], run.rows, run.counts
+    return run.code, run.summary["verdict"], run.suite["arms"], run.suite["gates"], run.untimed_rows, run.counts
 
 
 def test_xdist_gives_the_serial_run_and_decodes_each_output_once(project):

@@ -10,6 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from projects import case, closed, contract, numbered, replies
+from test_compare import MODELS
+from test_probabilities import GATES, ROWS, sure_suite
 
 from pytest_llmcontract.support import progress
 
@@ -66,7 +68,7 @@ def open_report(project, browser):
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
-    yield lambda: (page.goto((project.path / "llm-results" / "report.html").as_uri()), page)[1]
+    yield lambda name="report.html": (page.goto((project.path / "llm-results" / name).as_uri()), page)[1]
     page.close()
     assert troubles == []
 
@@ -142,3 +144,27 @@ def test_the_page_says_which_tool_was_taken_and_which_argument_was_wrong(project
         ["dim", "the same", "1"],
         ["dim", "<i>room", "1 of 1"],
     ]
+
+
+def test_the_page_plots_risk_against_coverage(project, open_report):
+    sure_suite(project, ROWS, 0.6, gates=GATES).run().assert_green()
+    page = open_report()
+    page.wait_for_selector("section:has(h2:text('Risk against coverage')) svg text:text('below: 0.6')")
+    curve = page.evaluate("run.suites[0].arms[0].risk.points")
+    assert curve == [[0.61, 0.2, 0], [0.6, 0.4, 0], [0.31, 0.6, 1 / 3], [0, 0.8, 0.5]]
+    page.locator(".case > summary").nth(2).click()
+    page.wait_for_selector("text=/intent 0.59; under the threshold, and wrong without it")
+
+
+def test_the_comparison_shows_names_as_text_and_leads_to_each_report(project, open_report):
+    project.write("m.py", MODELS)
+    project.suite(numbered(100), gates={"g": {"metric": "accuracy", "min": 0.9}})
+    assert project.cli("compare", "s.suite.yaml", "python:m.py:poor", f"python:{NAME}", "python:m.py:good") == 0
+    text = (project.path / "llm-results" / "compare.md").read_text()
+    html = MarkdownIt("commonmark").enable("table").render(text)
+    assert "@octocat" in html and not re.search("<img|octocat|onerror", re.sub("<code>.*?</code>", "", html))
+    page = open_report("compare.html")
+    page.wait_for_selector(".chart svg text:text('Cost of 1,000 outputs')")
+    assert page.locator("img").count() == 0 and "Recommended: python:m.py:good" in page.locator("h2").first.inner_text()
+    page.get_by_role("link", name="python:m.py:poor").click()
+    page.wait_for_selector("h1 .fail")

@@ -235,3 +235,35 @@ def test_tools_and_a_long_history_that_fits_ollama_are_not_called_cut(granite_on
     history += [{"role": "assistant", "content": "She is in the attic."}, {"role": "user", "content": "Dim it."}]
     (generation,) = answers(NAME, [offering([FIND, DIM], history, max_tokens=4)], url=granite_on_ollama)
     assert generation.error is None
+
+
+@pytest.mark.parametrize("server", ["llama_server", "ollama"])
+def test_a_servers_probabilities_are_near_those_of_the_same_weights_here(request, weights, server):
+    schema = Constraint("schema", json.dumps(closed(odd={"type": "boolean"})))
+    asks = [ask(f"Is {n} odd? Reply in JSON.", constraint=schema, probabilities=True, max_tokens=30) for n in (3, 8)]
+    asks.append(ask("What is the capital of France?", probabilities=True, max_tokens=6))
+    *theirs, free = answers(NAME, asks, url=request.getfixturevalue(server))
+    assert free.probability == pytest.approx(answers(weights, asks[-1:])[0].probability, rel=0.2)
+    for each in theirs:
+        assert 0 < each.probability <= each.probabilities["/odd"] <= 1 and each.seconds > 0 < each.prompt_tokens
+
+
+def test_llama_servers_probabilities_are_taken_under_the_grammar(weights, llama_server):
+    shown = [("France", "Paris"), ("Italy", "Rome"), ("Peru", "Lima")]
+    turns = [
+        {"role": role, "content": text}
+        for pair in shown
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+    # The model would rather say Madrid, and the last answer's tokens split its characters.
+    asked = {"Norway": '["Oslo", "Bergen"]', "Spain": '["Barcelona", "Berlin"]', "Japan": '["東京 🦔"]'}
+    asks = [
+        Request(
+            [*turns, {"role": "user", "content": land}], constraint=Constraint("choices", choices), probabilities=True
+        )
+        for land, choices in asked.items()
+    ]
+    theirs, ours = answers(NAME, asks, url=llama_server), answers(weights, asks)
+    assert [each.text for each in theirs] == [each.text for each in ours]
+    assert theirs[0].probability == pytest.approx(ours[0].probability, abs=0.15)
+    assert all(0 < one.probability <= 1.1 * other.probability for one, other in zip(theirs, ours, strict=True))

@@ -15,20 +15,22 @@ from pytest_llmcontract.values import Place, UserError
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     try:
-        print(printable(options.pop("run")(**options)))
+        said = options.pop("run")(**options)
     except UserError as error:
         print(printable(str(error)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    text, code = (said, 0) if isinstance(said, str) else said
+    print(printable(text))
+    return int(code)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="llmcontract", description="Run suites with: pytest --llm-contract")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = {}
-    for run in (init, register, add, draft, verify, doctor, schema):
+    for run in (init, register, add, draft, threshold, compare, verify, doctor, schema):
         parsers[run.__name__] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         parsers[run.__name__].set_defaults(run=run)
     parsers["init"].add_argument("folder", nargs="?", type=Path, default=Path())
@@ -46,8 +48,32 @@ def _parser() -> argparse.ArgumentParser:
         "--column", metavar="THEIRS=OURS", action="append", default=[], dest="columns", help="read a key as an input"
     )
     parsers["draft"].add_argument("--sheet", metavar="NAME")
-    for name in ("model", "backend", "url"):
-        parsers["draft"].add_argument(f"--{name}", f"--llm-{name}", help=f"as pytest's --llm-{name}")
+    parsers["threshold"].add_argument("suite", type=Path)
+    parsers["threshold"].add_argument(
+        "--risk", metavar="SHARE", type=float, default=0.05, help="how many answers may be wrong (default: 0.05)"
+    )
+    parsers["threshold"].add_argument("--confidence", metavar="LEVEL", type=float, default=0.95, help="default: 0.95")
+    parsers["threshold"].add_argument("--arm", metavar="NAME", help="default: the arm under test")
+    parsers["compare"].add_argument("suite", type=Path)
+    parsers["compare"].add_argument(
+        "models", metavar="MODEL", nargs="+", help="a name, or settings such as '{name: NAME, url: URL}'"
+    )
+    reaching = ("backend", "url", "cache", "no-cache", "batch")
+    for command, names in {
+        "draft": ("model", *reaching),
+        "threshold": ("model", *reaching),
+        "compare": (*reaching, "baseline", "out", "require-lock"),
+    }.items():
+        for name in names:
+            is_switch = name in ("no-cache", "require-lock")
+            parsers[command].add_argument(
+                f"--{name}",
+                f"--llm-{name}",
+                dest=name,
+                action="store_true" if is_switch else "store",
+                default=argparse.SUPPRESS,
+                help=f"as pytest's --llm-{name}",
+            )
     parsers["verify"].add_argument("folder", type=Path)
     parsers["doctor"].add_argument("contract", nargs="?", type=Path)
     parsers["schema"].add_argument("kind", nargs="?", choices=["contract", "suite"])
@@ -84,11 +110,25 @@ def add(suite: Path, values: str, expect: str, identifier: str | None, known_fai
     return add_case(suite, values, expect, identifier, known_failure)
 
 
-def draft(suite: Path, inputs: Path, out: Path, columns: list[str], sheet: str | None, **given: str | None) -> str:
+def draft(suite: Path, inputs: Path, out: Path, columns: list[str], sheet: str | None, **given: str) -> str:
     """turn inputs with no answers into a case file to review"""
     from pytest_llmcontract.cli.drafting import draft_cases
 
-    return draft_cases(suite, inputs, out, columns, sheet, {k: v for k, v in given.items() if v is not None})
+    return draft_cases(suite, inputs, out, columns, sheet, given)
+
+
+def threshold(suite: Path, risk: float, confidence: float, arm: str | None, **given: str) -> str:
+    """find the probability under which the application should hand over to a person"""
+    from pytest_llmcontract.cli.thresholds import find_threshold
+
+    return find_threshold(suite, risk, confidence, arm, given)
+
+
+def compare(suite: Path, models: list[str], **given: str) -> tuple[str, int]:
+    """put several models through a suite's gates, and name the cheapest that passes"""
+    from pytest_llmcontract.cli.comparing import compare_models
+
+    return compare_models(suite, models, given)
 
 
 def verify(folder: Path) -> str:

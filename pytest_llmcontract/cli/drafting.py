@@ -45,13 +45,13 @@ def draft_cases(
         raise UserError("--column takes THEIRS=OURS")
     node = extended_suite(read_document(path))
     with project_of(path) as project:
-        settings = read_settings(dataclasses.replace(project.options, given={**project.options.given, **given}))
+        settings = read_settings(project.options.overridden(given))
         arms = read_arms(read_config(SuiteConfig, node), node, settings.overrides)
         arm, used = next((each for each in arms.values() if each.model), None), prompt_inputs(arms)
         if arm is None:
             raise node["arms"].error("no arm has a model to draft the answers")
         check_has_prompt(arm)
-        arm = dataclasses.replace(arm, decoding=arm.decoding.model_copy(update={"samples": 1}))
+        arm = dataclasses.replace(arm, decoding=arm.decoding.model_copy(update={"samples": 1})).needing("probability")
         existing = _existing_cases(node["cases"], arm, used, out)
         names = (used - {"schema"}).union(*(case.input for case in existing))
         raw = read_raw_inputs(inputs.absolute(), names, dict(each.rsplit("=", 1) for each in columns), existing, sheet)
@@ -63,9 +63,10 @@ def draft_cases(
         decoders = Decoders(settings.batch, progress, None, project.extensions.decoder)
         with closing(decoders), closing(GenerationCache(settings.cache)) as cache:
             results = _answers(raw.cases, arm, Generator(cache, progress), decoders)
-        # What the model could not answer needs a person most.
+        # What the model could not answer needs a person most, and then what it is least sure of.
         drafted = sorted(
-            ((case, _completed(results[case.id], case, arm)) for case in raw.cases), key=lambda pair: pair[1].valid
+            ((case, _completed(results[case.id], case, arm)) for case in raw.cases),
+            key=lambda pair: (pair[1].valid, pair[1].probability or 0),
         )
         write_draft(out, drafted, arm.contract, used)
     return _report(raw, list(results.values()), out, path)

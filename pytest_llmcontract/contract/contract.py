@@ -148,7 +148,10 @@ def read_contract(node: Node) -> Contract:
         at, entry = field_at(node["registries"], text, schema), node["registries"][text]
         ground = tuple(field_at(entry["ground"], each, schema) for each in registry.ground)
         registries.append(read_registry(at, ground, registry, entry, schema))
-    abstain = Abstain(field_at(node["abstain"], given.at, schema), given.value) if (given := config.abstain) else None
+    given = config.abstain
+    abstain = Abstain(field_at(node["abstain"], given.at, schema), given.value, given.below) if given else None
+    if given and given.below is None and "below" in given.model_fields_set:
+        raise node["abstain"]["below"].error("below has no value")
     if abstain and not isinstance(output, Code) and (problem := output.abstain_problem(abstain)):
         raise node["abstain"].error(problem)
     for text, rule in config.compare.items():

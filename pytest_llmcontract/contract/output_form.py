@@ -100,6 +100,11 @@ class OutputForm:
         """Raises NoCounterpart."""
         return self.alignment.transducer.to_caller(value) if self.alignment else value
 
+    def other_pointer(self, at: str, *, to_model: bool) -> str:
+        if self.alignment is None:
+            return at
+        return pointer.spell(self.alignment.transducer.other_place(pointer.parse(at), to_model=to_model))
+
     def write(self, value: Json) -> str:
         """A caller's value as the model should write it. Raises NoCounterpart."""
         value = self.output.as_written(value)

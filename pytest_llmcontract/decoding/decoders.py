@@ -35,9 +35,10 @@ class Decoders:
             raise decoder.with_traceback(None)
         return decoder
 
-    def close(self) -> None:
-        for decoder in self._started.values():
-            if close := getattr(decoder, "close", None):
+    def close(self, *models: Model) -> None:
+        """These, or else all."""
+        for model in models or list(self._started):
+            if close := getattr(self._started.pop(model, None), "close", None):
                 close()
 
     def _start(self, model: Model) -> Decoder:

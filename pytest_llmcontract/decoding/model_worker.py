@@ -15,11 +15,12 @@ from pytest_llmcontract.decoding.sequences import OutOfMemory, Sequences
 from pytest_llmcontract.decoding.thinking import ThinkingPlan, plan_thinking
 from pytest_llmcontract.decoding.tools.grammar import ToolCompiler
 from pytest_llmcontract.decoding.tools.reading import with_calls
+from pytest_llmcontract.decoding.usage import UsageMeter
 from pytest_llmcontract.models.chat import Chat, TokenizedPrompt
 from pytest_llmcontract.models.tools.history import has_tool_turns
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.support.worker import heartbeat
-from pytest_llmcontract.values import Constraint, Generation, Request, ToolChoice, UserError
+from pytest_llmcontract.values import Constraint, Generation, LocalUsage, Request, ToolChoice, UserError
 
 
 class ModelWorker:
@@ -27,6 +28,7 @@ class ModelWorker:
         self._model: Sequences = pkgutil.resolve_name(loader)(settings)
         self._chat = Chat(self._model.tokenizer, settings.template_args)
         self._name, self._reasoning, self._notes = settings.name, settings.reasoning, settings.notes
+        self._device = settings.device
         tokenizer = self._model.tokenizer
         self._leading_space = LeadingSpace(tokenizer.vocabulary) if tokenizer.adds_leading_space else None
         self._engines: dict[str, Engine] = {}
@@ -69,31 +71,30 @@ class ModelWorker:
     ) -> Generator[events.Event, None, int]:
         """Takes what ends out of `pending`. Returns the batch to go on with, if memory ran out."""
         yield events.Step([], {})
-        notes = {state.index: group.prompt.note for group in groups for state in group.states}
+        prompts = {state.index: group.prompt for group in groups for state in group.states}
+        meter = UsageMeter(self._device, self._model.weight_bytes)
         longest = max(self._room(state.request, group.prompt) for group in groups for state in group.states)
         capacity = 1
         try:
             capacity = self._model.prepare([group.prompt for group in groups], longest, batch)
             for states in TokenLoop(self._model, groups, capacity).run():
+                entered = [state.index for state in states if not state.generation]
+                replies = {state.index: state.generation for state in states if state.generation}
                 ended = {
-                    state.index: _with_notes(
-                        self._read(state.generation, state.request), notes[state.index], *self._notes
-                    )
-                    for state in states
-                    if state.generation
+                    index: self._completed(replies[index], pending.pop(index), prompts[index], usage)
+                    for index, usage in meter.step(entered, replies).items()
                 }
-                for index in ended:
-                    del pending[index]
-                yield events.Step([state.index for state in states if not state.generation], ended)
+                yield events.Step(entered, ended)
         except OutOfMemory as error:
             if capacity == 1:
                 raise UserError(f"the device ran out of memory with a single sequence: {clip(str(error))}") from None
         return max(1, capacity // 2)
 
-    def _read(self, generation: Generation, request: Request) -> Generation:
-        if not request.tools:
-            return generation
-        return with_calls(generation, self._chat.tool_format(self._name), request.tools)
+    def _completed(self, reply: Generation, request: Request, prompt: TokenizedPrompt, usage: LocalUsage) -> Generation:
+        if request.tools:
+            reply = with_calls(reply, self._chat.tool_format(self._name), request.tools)
+        note = "; ".join(filter(None, [prompt.note, *self._notes, reply.note])) or None
+        return dataclasses.replace(reply, note=note, prompt_tokens=len(prompt.tokens), usage=usage)
 
     def _prompt(self, request: Request) -> TokenizedPrompt:
         prompt = self._chat.encode(request.messages, request.tools)
@@ -142,7 +143,3 @@ class ModelWorker:
 
 def _grammar_key(request: Request) -> tuple[Hashable, ...]:
     return request.engine, request.constraint, request.tool_choice, request.parallel
-
-
-def _with_notes(generation: Generation, *notes: str | None) -> Generation:
-    return dataclasses.replace(generation, note="; ".join(filter(None, [*notes, generation.note])) or None)

@@ -5,7 +5,9 @@ import enum
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from pytest_llmcontract.decoding.probabilities import ScoredToken
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.languages.tool_calls import unfinished_thought
 from pytest_llmcontract.support.text import clip
@@ -34,6 +36,12 @@ class WrittenCall:
     arguments: str
 
 
+class TokenChoice(NamedTuple):
+    taken: ScoredToken
+    likeliest: tuple[ScoredToken, ...]
+    """The best few at that place, which may include the one taken."""
+
+
 @dataclass(frozen=True)
 class Reply:
     """What a server or a hosted model sent back."""
@@ -59,6 +67,8 @@ class Reply:
     """All that the model wrote, before the server took the calls out, where the server tells."""
     ignores_strict: bool = False
     """Whether it is known that nothing kept the calls to their tools' schemas."""
+    logprobs: tuple[TokenChoice, ...] = ()
+    seconds: float | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -101,6 +111,8 @@ class Reply:
             tokens=self.completion_tokens,
             thinking=self.thinking,
             served_model=self.served_model,
+            prompt_tokens=self.prompt_tokens,
+            seconds=self.seconds,
         )
         return split_thinking(whole, reasoning)
 

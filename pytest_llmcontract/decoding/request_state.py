@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmcontract.decoding.engines import Grammar, Matcher
+from pytest_llmcontract.decoding.probabilities import ScoredToken, field_probabilities, whole_probability
 from pytest_llmcontract.decoding.sequences import Logits, Noise
 from pytest_llmcontract.decoding.thinking import Thinking, ThinkingPlan
 from pytest_llmcontract.models.tokenizer import Tokenizer
@@ -33,6 +34,8 @@ class RequestState:
         self._thinking = plan and Thinking(plan, tokenizer, grammar)
         self._answer: list[bytes] = []
         self._trace: list[Json] = []
+        self._scored: list[ScoredToken] = []
+        self._overridden = False
 
     def step(self, logits: Logits, row: int) -> None:
         """Adds a token to `tokens`, sets `generation`, or both."""
@@ -52,16 +55,20 @@ class RequestState:
         if not self._answer:
             self._begin_answer()
         matcher, token = self._matcher, wanted
-        allowed = matcher.allowed() if matcher and self.request.trace else None
+        allowed = matcher.allowed() if matcher and (self.request.trace or self.request.probabilities) else None
         # Computing a mask is the dear part, and the model's own choice is mostly legal.
         if matcher and not matcher.accept(wanted):
-            allowed = matcher.allowed()
+            allowed, self._overridden = matcher.allowed(), True
             token = logits.best(row, noise, allowed)
             if not matcher.accept(token):
                 raise UserError("the grammar allows no token here, after " + repr(self._text()[-60:]))
         if self.request.trace:
             self._trace.append(self._traced(logits.scores(row), allowed, wanted, token))
-        if token in self._vocabulary.stop:
+        stops = token in self._vocabulary.stop
+        if self.request.probabilities:
+            text = b"" if stops else self._vocabulary.tokens[token]
+            self._scored.append(ScoredToken(text, logits.logprob(row, token, allowed)))
+        if stops:
             self._finish(truncated=False)
             return
         self.tokens.append(token)
@@ -76,6 +83,8 @@ class RequestState:
             self._matcher = grammar.start_after(thought) if thought and grammar.start_after else grammar.start()
         for token in self._thinking.false_start if self._thinking else ():
             self._answer.append(self._vocabulary.tokens[token])
+            # With these, the model chose between thinking and answering.
+            self._scored.append(ScoredToken(self._answer[-1], 0))
             if self._matcher:
                 self._matcher.accept(token)
 
@@ -106,6 +115,17 @@ class RequestState:
             first = next((index for index, step in enumerate(self._trace) if "wanted" in step), None)
             trace = {"first_override": first, "steps": self._trace}
         self.generation = Generation(
-            text, truncated, tokens=len(self.tokens), thinking=thinking, trace=trace, note=note
+            text,
+            truncated,
+            tokens=len(self.tokens),
+            thinking=thinking,
+            trace=trace,
+            note=note,
+            probability=whole_probability(self._scored) if self.request.probabilities else None,
+            # The text of a reply with tools is not its value.
+            probabilities=field_probabilities(self._scored)
+            if self.request.probabilities and not self.request.tools
+            else None,
+            overridden=self._overridden,
         )
         self._matcher = None

@@ -37,6 +37,9 @@ class Logits(Protocol):
     def best(self, row: int, noise: Noise | None = None, allowed: "NDArray[np.bool_] | None" = None) -> int:
         """The allowed token with the highest score plus noise."""
 
+    def logprob(self, row: int, token: int, allowed: "NDArray[np.bool_] | None") -> float:
+        """The token's log-probability among those allowed, with no temperature."""
+
     def scores(self, row: int) -> "NDArray[np.float32]": ...
 
 
@@ -45,6 +48,7 @@ class Sequences(Protocol):
 
     tokenizer: "Tokenizer"
     context_length: int
+    weight_bytes: int
 
     def prepare(self, prompts: "Sequence[TokenizedPrompt]", max_tokens: int, batch: int | None) -> int:
         """Drops every sequence, makes room for these prompts, and says how many may be in flight.

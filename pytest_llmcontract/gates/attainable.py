@@ -10,6 +10,7 @@ from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.gates.gate_result import metric_of
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.suite.arm import MEASURE_OF
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural
 from pytest_llmcontract.values import Case, ItemCounts, Result
@@ -21,9 +22,9 @@ def _scale(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> tuple[Fract
     kind = metric_of(gate).kind
     if kind == "regressions":
         return Fraction(0), Fraction(sum(case.graded for case in cases))
-    if kind == "mean":
+    if kind == "mean" or MEASURE_OF.get(gate.metric) == "latency":
         attempts = Fraction(1), Fraction(suite.arms[gate.arm or ""].attempts)
-        known = {"mean_attempts": attempts, "mean_tokens": (Fraction(0), _VAST)}
+        known = dict.fromkeys(["mean_tokens", *MEASURE_OF], (Fraction(0), _VAST)) | {"mean_attempts": attempts}
         return (-_VAST, _VAST) if gate.versus else known.get(gate.metric, (-_VAST, _VAST))
     low, high = Fraction(-1 if kind == "discrimination" else 0), Fraction(1)
     return (low - high, high - low) if gate.versus else (low, high)

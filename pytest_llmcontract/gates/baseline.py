@@ -10,6 +10,7 @@ from pytest_llmcontract.gates.baseline_file import FORMAT, BaselineFile, Header,
 from pytest_llmcontract.gates.estimates import case_scores
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.generation.conditions import conditions
+from pytest_llmcontract.grading.certainty import NO_PROBABILITY
 from pytest_llmcontract.grading.grader import Answer, Grader
 from pytest_llmcontract.grading.judge import AskJudge
 from pytest_llmcontract.loading.documents import Node
@@ -18,6 +19,11 @@ from pytest_llmcontract.suite.cases import input_digest
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Case, Generation, Json, Outcome, Place, Result, UserError
+
+_RECORDED_WITHOUT = (
+    "abstain.below needs probabilities, and the baseline was recorded without them. Run the old model now, with "
+    "--llm-baseline MODEL, or record it again with --llm-update-baseline --llm-reason TEXT."
+)
 
 Sample = tuple[str, int]
 """A case's ID, and a sample's number."""
@@ -114,11 +120,23 @@ def _generation(row: Row, contract: Contract, case: Case) -> Generation:
         # Read as words, every one of them would be a valid reply with no call.
         unreadable = "it was recorded under a contract with no tools"
     return Generation(
-        row.text, row.truncated, tokens=row.tokens, thinking=row.thinking, calls=row.calls, unreadable=unreadable
+        row.text,
+        row.truncated,
+        tokens=row.tokens,
+        thinking=row.thinking,
+        calls=row.calls,
+        unreadable=unreadable,
+        probability=row.probability,
+        probabilities=row.probabilities,
+        overridden=row.overridden,
+        prompt_tokens=row.prompt_tokens,
+        cost=row.cost,
     )
 
 
 def _with_refusal(result: Result, row: Row) -> Result:
+    if result.reason == NO_PROBABILITY:
+        return dataclasses.replace(result, reason=_RECORDED_WITHOUT)
     if row.refused is None:
         return result
     return dataclasses.replace(result, outcome="invalid", reason=row.refused, abstained=False, label=None)
@@ -143,7 +161,7 @@ def write_baseline(
 
 def _row(suite: Suite, result: Result) -> Row:
     case, arm = suite.by_id[result.case], suite.arms[result.arm]
-    has_calls = arm.contract.form(case.input, case.place).output.has_calls
+    form = arm.contract.form(case.input, case.place)
     return Row.model_construct(
         case=result.case,
         arm=result.arm,
@@ -157,7 +175,13 @@ def _row(suite: Suite, result: Result) -> Row:
         thinking=result.thinking,
         prompt=_prompt_digest(arm, case),
         calls=result.calls,
-        unreadable=result.reason if has_calls and result.outcome == "unparseable" else None,
+        unreadable=result.reason if form.output.has_calls and result.outcome == "unparseable" else None,
+        probability=result.probability,
+        probabilities={form.other_pointer(at, to_model=True): p for at, p in result.probabilities.items() if at}
+        or None,
+        overridden=result.overridden,
+        prompt_tokens=result.prompt_tokens,
+        cost=result.cost,
     )
 
 

@@ -49,6 +49,11 @@ class Row(_Stored):
     """A hash of the messages and tools that the model was given."""
     calls: str | None = None
     unreadable: str | None = None
+    probability: float | None = None
+    probabilities: dict[str, float] | None = None
+    overridden: bool | None = None
+    prompt_tokens: int | None = None
+    cost: float | None = None
     """As in a Generation."""
     refused: str | None = None
     """Why a text of a rewritten arm had no counterpart in the caller's form."""

@@ -35,6 +35,8 @@ class Estimate:
     """Given where there are fewer clusters than cases."""
     outputs: int | None = None
     """Given where cases count with different numbers of samples. For a ratio, the items or fields counted."""
+    exact_at: IntervalAt | None = None
+    """For a rate, one that also holds at the very high levels that a correction for many tries leads to."""
 
     def interval(self, level: float = intervals.DEFAULT_LEVEL) -> intervals.Interval | None:
         return self.interval_at(level, 1) if self.interval_at else None
@@ -150,7 +152,11 @@ def rate(value: Fraction, counted: Tally, least_correction: float = 0) -> Estima
 
     correction = max(least_correction, counted.correction)
     cautious = partial(interval, correction=correction) if correction else None
-    return dataclasses.replace(_mean(value, counted), interval_at=interval, cautious_at=cautious)
+
+    def exact(level: float, times: float) -> intervals.Interval:
+        return intervals.clopper_pearson(float(value) * size * times, size * times, level)
+
+    return dataclasses.replace(_mean(value, counted), interval_at=interval, cautious_at=cautious, exact_at=exact)
 
 
 def ratio(value: Fraction, counted: Tally) -> Estimate:
@@ -193,6 +199,12 @@ def estimate(metric: Metric, results: Sequence[Result], at: str | None = None) -
     """None where there is nothing to count, as when the model did not run."""
     if all(result.outcome == "error" for result in results):
         return None
+    if metric.lacks and any(map(metric.lacks, results)):
+        return None
+    if metric.statistic:
+        taken = [result for result in results if metric.scorer(result) is not None]
+        value = metric.statistic(taken)
+        return None if value is None else Estimate(value, len({result.case for result in taken}))
     if metric.kind == "f1":
         return _macro_f1(metric, results, pointer.parse(at or ""))
     if metric.kind == "ratio":

@@ -16,7 +16,10 @@ _ON_VALID_OUTPUTS = ("correct_given_valid", "answered_accuracy", "recoverable_ac
 def covers_miss(gates: Sequence[GateConfig], miss: Result) -> bool:
     """Whether one of these gates scores this output as a miss."""
     counting = [gate for gate in gates if gate.arm == miss.arm and selects(gate, miss.tags)]
-    has_validity = any(gate.metric == "validity" for gate in counting)
+    has_coverage = any(gate.metric == "coverage" for gate in counting)
+    has_validity = has_coverage or any(gate.metric == "validity" for gate in counting)
+    if has_coverage and miss.abstained:
+        return True
     if not miss.graded:
         return has_validity
     if not miss.valid and any(gate.metric in _ON_VALID_OUTPUTS for gate in counting) and has_validity:
@@ -30,4 +33,6 @@ def covers_every_miss(gates: Sequence[GateConfig], case: Case, arm: str) -> bool
     if not covers_miss(gates, invalid):
         return False
     # With no field named as wrong, this stands for a miss in any field that no gate has as its `at`.
-    return covers_miss(gates, dataclasses.replace(invalid, outcome="wrong", abstained=True))
+    return all(
+        covers_miss(gates, dataclasses.replace(invalid, outcome="wrong", abstained=each)) for each in (True, False)
+    )

@@ -9,9 +9,11 @@ from typing import Literal
 from pytest_llmcontract.gates import bounds, estimates, intervals, metrics, power
 from pytest_llmcontract.gates.estimates import Estimate
 from pytest_llmcontract.gates.metrics import Exact, Metric
+from pytest_llmcontract.grading.certainty import WHO_GIVES_IT
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.loading.tables import fold
 from pytest_llmcontract.loading.tags import tag_values
+from pytest_llmcontract.suite.arm import MEASURE_OF, baseline_arm
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Case, Result, Tags
@@ -119,6 +121,8 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
             "inconclusive", reason="nothing to count: no counted case" + (" has these tags" if gate.where else "")
         )
     metric = metric_of(gate)
+    if lack := _lack(gate, metric, results, others):
+        return GateResult("inconclusive", reason=lack)
     if gate.versus is None:
         return _against_bounds(gate, estimates.estimate(metric, results, gate.at))
     if not others:
@@ -130,6 +134,26 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
         cause = f"the baseline lacks {plural(len(lacking), 'case')}: {some(lacking)}. {_RECORD}"
         return dataclasses.replace(verdict, verdict="inconclusive", reason=cause, lacks_baseline=not verdict.red)
     return verdict
+
+
+_WHO_GIVES = {
+    "probability": WHO_GIVES_IT,
+    "override": "Only a local model shows when its grammar steps in.",
+    "latency": "Only the calls of a server or a function are timed, since a local model decodes in batches.",
+    "cost": "It takes the counts of tokens, and price: {input: N, output: N} in the model's settings.",
+}
+
+
+def _lack(gate: GateConfig, metric: Metric, results: list[Result], others: list[Result]) -> str | None:
+    if not (metric.lacks and (lacking := list(filter(metric.lacks, results + others)))):
+        return None
+    measure, arm = MEASURE_OF[gate.metric], lacking[0].arm
+    cure = _WHO_GIVES[measure]
+    if arm.endswith(baseline_arm("")):
+        again = "" if measure == "latency" else ", or record it again"
+        cure = f"A recorded baseline may not hold it. Run the old model now, with --llm-baseline MODEL{again}."
+    count = plural(sum(result.arm == arm for result in lacking), "output")
+    return f'no {measure} was recorded for {count} of arm "{arm}", such as case "{lacking[0].case}". {cure}'
 
 
 def _compare(gate: GateConfig, metric: Metric, results: list[Result], others: list[Result]) -> GateResult:
@@ -199,6 +223,8 @@ _EMPTY = {
     "f1": "no case expects an item there, and no output has one",
     "correct_given_valid": "no valid graded output",
     "answered_accuracy": "no valid graded output that did not abstain",
+    "auroc": "it needs a right answer and a wrong one, among the outputs that did not abstain",
+    "calibration_error": "no valid graded output that did not abstain",
     "grounded_rate": "no output with a real ID",
     "abstain_recall": "no case that should abstain",
     "false_abstain_rate": "no graded case that should not abstain",
@@ -224,7 +250,7 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
     needed = power.cases_needed(gate, estimate)
     alike = ", in clusters of these sizes," * bool(estimate.clusters)
     cure = f"About {plural(needed, 'case')}{alike} would settle it" if needed else "No number of cases would settle it"
-    corrected = estimate.cautious_at and estimate.cautious_at(gate.confidence or intervals.DEFAULT_LEVEL, 1)
-    which = f", which is [{corrected[0]:.3f}, {corrected[1]:.3f}] with a continuity correction," if corrected else ""
+    wider = bounds.deciding_interval(gate, estimate)
+    which = f", which is [{wider[0]:.3f}, {wider[1]:.3f}] with a continuity correction," * (wider != (low, high))
     cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."
     return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)

@@ -73,3 +73,14 @@ def mcnemar(gained: float, lost: float) -> float:
     from scipy.special import betainc
 
     return min(1.0, 2 * float(betainc(max(gained, lost), min(gained, lost) + 1, 0.5))) if gained + lost else 1.0
+
+
+def clopper_pearson(count: float, n: float, level: float) -> Interval:
+    """The exact interval. At very high levels, Wilson's is too narrow on the side that faces 0 or 1."""
+    from scipy.special import betaincinv
+
+    tail = (1 - level) / 2
+    return (
+        0.0 if count <= 0 else float(betaincinv(count, n - count + 1, tail)),
+        1.0 if count >= n else float(betaincinv(count + 1, n - count, 1 - tail)),
+    )

@@ -1,12 +1,15 @@
 """What each metric counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
 from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.contract import Contract
+from pytest_llmcontract.gates import statistics
+from pytest_llmcontract.gates.statistics import Forecast
+from pytest_llmcontract.grading.certainty import probability_at
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.values import ItemCounts, Result
 
@@ -20,12 +23,16 @@ Parts = Callable[[Result], tuple[int, int] | None]
 @dataclass(frozen=True)
 class Metric:
     scorer: Scorer
-    kind: Literal["rate", "ratio", "mean", "discrimination", "f1", "regressions"] = "rate"
+    kind: Literal["rate", "ratio", "mean", "discrimination", "f1", "regressions", "statistic"] = "rate"
     fixed_denominator: bool = True
     """Whether the cases alone decide what is counted, so that two arms pair up."""
     needs: Literal["abstain", "registries", "ground", "score", "fields"] | None = None
     parts: Parts | None = None
     """For a ratio. Its `scorer` only says whether all of an output's parts were right."""
+    statistic: Callable[[Sequence[Result]], Fraction | None] | None = None
+    """Of the outputs that `scorer` counts. The score then only says how much each is to blame for a bad value."""
+    lacks: Callable[[Result], bool] | None = None
+    """Whether an output is without what the metric needs. Left out, it could be the one that would fail the gate."""
 
     @property
     def can_pair(self) -> bool:
@@ -93,6 +100,43 @@ def abstained_rightly(result: Result) -> bool | None:
     return result.abstained if result.should_abstain else None
 
 
+def gave_an_answer(result: Result) -> bool:
+    return result.valid and not result.abstained
+
+
+def _exact(number: float | None) -> Fraction | None:
+    return None if number is None else Fraction(repr(number))
+
+
+def _of_forecasts(statistic: Callable[[Sequence[Forecast]], Fraction | None], at: str | None = None) -> Metric:
+    steps = pointer.parse(at or "")
+    accuracy = _accuracy_at(steps) if at else _accuracy
+
+    def is_right(result: Result) -> bool | None:
+        return accuracy(result) if gave_an_answer(result) else None
+
+    def probability(result: Result) -> float | None:
+        return probability_at(steps, result.probability, result.probabilities)
+
+    return Metric(
+        lambda r: None if (right := is_right(r)) is None else 0 if right else _exact(probability(r)),
+        "statistic",
+        statistic=lambda results: statistic([(probability(r) or 0, bool(is_right(r))) for r in results]),
+        lacks=lambda r: probability(r) is None and is_right(r) is not None,
+    )
+
+
+def _latency(percent: int) -> Metric:
+    return Metric(
+        lambda r: _exact(r.seconds),
+        "statistic",
+        statistic=lambda results: statistics.percentile([r.seconds or 0 for r in results], percent),
+        lacks=lambda r: r.seconds is None,
+    )
+
+
+_OF_FORECASTS = {"auroc": statistics.auroc, "calibration_error": statistics.calibration_error}
+
 METRICS = {
     "parse_rate": Metric(lambda r: r.valid or r.outcome == "invalid"),
     "validity": Metric(lambda r: r.valid),
@@ -110,9 +154,13 @@ METRICS = {
     "abstain_discrimination": Metric(
         lambda r: abstained_rightly(r) if r.should_abstain else answered(r), "discrimination", needs="abstain"
     ),
-    "answered_accuracy": Metric(
-        lambda r: _accuracy(r) if r.valid and not r.abstained else None, fixed_denominator=False
-    ),
+    "answered_accuracy": Metric(lambda r: _accuracy(r) if gave_an_answer(r) else None, fixed_denominator=False),
+    "coverage": Metric(gave_an_answer),
+    **{name: _of_forecasts(statistic) for name, statistic in _OF_FORECASTS.items()},
+    "override_rate": Metric(lambda r: bool(r.overridden), lacks=lambda r: r.overridden is None),
+    "latency_p50": _latency(50),
+    "latency_p95": _latency(95),
+    "mean_cost": Metric(lambda r: _exact(r.cost), "mean", lacks=lambda r: r.cost is None),
     "label_rate": Metric(lambda r: r.label is not None, needs="score"),
     "mean_attempts": Metric(lambda r: r.attempts, "mean"),
     "mean_tokens": Metric(lambda r: r.tokens, "mean"),
@@ -123,17 +171,19 @@ METRICS = {
 def metric_named(name: str, at: str | None = None, label: str | None = None) -> Metric:
     """A name that is not built in is a plugin's metric: the mean of the scores that the results carry."""
     if name not in METRICS:
-        return Metric(lambda r: None if (s := r.measures.get(name)) is None else Fraction(repr(s)), "mean")
+        return Metric(lambda r: _exact(r.measures.get(name)), "mean")
     if name == "label_rate":
         return Metric(lambda r: r.label == label, needs="score")
     if name in _OF_ITEMS:
         return _of_items(name, at or "")
+    if name in _OF_FORECASTS:
+        return _of_forecasts(_OF_FORECASTS[name], at)
     if name == "field_accuracy":
         return _of_fields(pointer.parse(at or ""))
     return METRICS[name] if at is None else Metric(_accuracy_at(pointer.parse(at)), METRICS[name].kind)
 
 
-def _accuracy_at(steps: pointer.Steps) -> Scorer:
+def _accuracy_at(steps: pointer.Steps) -> Callable[[Result], bool | None]:
     def score(result: Result) -> bool | None:
         if not (
             result.graded

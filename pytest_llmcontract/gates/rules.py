@@ -16,6 +16,7 @@ from pytest_llmcontract.suite.suite import ITEM_METRICS, Suite
 from pytest_llmcontract.support.text import unknown
 from pytest_llmcontract.values import Case
 
+_TAKE_AT = ("accuracy", "macro_f1", "field_accuracy", "auroc", "calibration_error", *ITEM_METRICS)
 _NEEDS = {
     "abstain": "abstain",
     "registries": "registries or tools",
@@ -114,8 +115,8 @@ def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
 
 def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.at is not None:
-        if gate.metric not in ("accuracy", "macro_f1", "field_accuracy", *ITEM_METRICS):
-            yield "only accuracy, macro_f1, field_accuracy, precision, recall and f1 take at"
+        if gate.metric not in _TAKE_AT:
+            yield f"only {', '.join(_TAKE_AT[:-1])} and {_TAKE_AT[-1]} take at"
         try:
             if "*" in pointer.parse(gate.at) and gate.metric == "macro_f1":
                 yield "macro_f1 needs one field, so at cannot have a *"

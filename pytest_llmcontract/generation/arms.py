@@ -1,6 +1,7 @@
 """What each mode of arm asks of its model, and whether it asks again."""
 
 import dataclasses
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -27,7 +28,8 @@ class Attempt:
     messages: list[Message]
     temperature: float
     number: int = 0
-    tokens_before: int = 0
+    spent: Mapping[str, float | None] = dataclasses.field(default_factory=dict)
+    """What the earlier tries took, by the name of the field that holds it."""
 
     @property
     def is_last(self) -> bool:
@@ -50,6 +52,7 @@ class Attempt:
             # Not from the arm, so that arms draw the same numbers and differ only where they must.
             seed=int(digest([arm.decoding.seed, case.id, self.sample, self.number])[:8], 16) >> 1,
             trace=trace,
+            probabilities="probability" in arm.needs,
         )
         if tools := form.tools:
             return dataclasses.replace(
@@ -122,4 +125,5 @@ def next_attempt(attempt: Attempt, result: Result) -> Attempt | None:
     if result.valid or result.outcome == "error" or attempt.is_last:
         return None
     again = STRATEGIES[attempt.arm.mode].again(attempt, result)
-    return again and dataclasses.replace(again, number=attempt.number + 1, tokens_before=result.tokens or 0)
+    spent = {name: getattr(result, name) for name in ("tokens", "prompt_tokens", "seconds", "cost")}
+    return again and dataclasses.replace(again, number=attempt.number + 1, spent=spent)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_llmcontract.support.files import check_format
-from pytest_llmcontract.values import Generation, Place
+from pytest_llmcontract.values import Generation, LocalUsage, Place
 
 FORMAT = 2
 # Format 1 kept a server's null content as an empty text. Such rows are dropped, and all others read as they are.
@@ -32,14 +32,16 @@ class GenerationCache:
             self._give_up(error)
             return self.get(key)
         intact = row and isinstance(row[0], bytes) and zlib.crc32(key.encode() + row[0]) == row[1]
-        return Generation(**json.loads(row[0])) if row and intact else None
+        if not (row and intact):
+            return None
+        fields = json.loads(row[0])
+        return Generation(**fields | {"usage": fields.get("usage") and LocalUsage(*fields["usage"])})
 
     def put(self, key: str, generation: Generation) -> None:
         if generation.error is not None or not self._writable:
             return
-        body = json.dumps(
-            {key: value for key, value in dataclasses.asdict(generation).items() if value is not None}
-        ).encode()
+        fields = {field.name: getattr(generation, field.name) for field in dataclasses.fields(generation)}
+        body = json.dumps({name: value for name, value in fields.items() if value is not None}).encode()
         try:
             if database := self._connect():
                 row = (key, body, zlib.crc32(key.encode() + body))

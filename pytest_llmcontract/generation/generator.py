@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pytest_llmcontract.generation.arms import Attempt
 from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.generation.gold import gold_generation
+from pytest_llmcontract.generation.measures import checked, is_enough, priced
+from pytest_llmcontract.suite.arm import Arm, Measure
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.support.usercode import guarded
 from pytest_llmcontract.values import Decoder, Generation, Json, Model, Request, UserError
@@ -16,6 +18,25 @@ CaseArm = tuple[str, str]
 """A case's ID, and an arm's name."""
 
 _NO_ANSWER = "the decoder gave no answer to this request"
+
+
+@dataclass(frozen=True)
+class LocalWork:
+    """What a local model's generations took of the machine when they were decoded."""
+
+    tokens: int = 0
+    seconds: float = 0
+    weight_bytes: int = 0
+    peak_memory: int = 0
+    """0 where it is not known."""
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / self.seconds if self.seconds else 0
+
+    def __add__(self, other: "LocalWork") -> "LocalWork":
+        sizes = max(self.weight_bytes, other.weight_bytes), max(self.peak_memory, other.peak_memory)
+        return LocalWork(self.tokens + other.tokens, self.seconds + other.seconds, *sizes)
 
 
 @dataclass
@@ -31,6 +52,8 @@ class GenerationLog:
     notes: set[str] = field(default_factory=set)
     failed_models: dict[CaseArm, str] = field(default_factory=dict)
     """The outputs whose error is a whole model's, and no one case's, each with that model's name."""
+    local_work: dict[str, LocalWork] = field(default_factory=dict)
+    """By arm."""
 
     def add(self, other: "GenerationLog") -> None:
         self.generated += other.generated
@@ -40,6 +63,17 @@ class GenerationLog:
         self.failed_models |= other.failed_models
         for arm, names in other.served_models.items():
             self.served_models.setdefault(arm, set()).update(names)
+        for arm, work in other.local_work.items():
+            self.local_work[arm] = self.local_work.get(arm, LocalWork()) + work
+
+    def note(self, arm: str, generation: Generation) -> None:
+        if generation.served_model:
+            self.served_models.setdefault(arm, set()).add(generation.served_model)
+        if generation.note:
+            self.notes.add(generation.note)
+        if usage := generation.usage:
+            work = LocalWork(generation.tokens or 0, usage.seconds, usage.weight_bytes, usage.peak_memory or 0)
+            self.local_work[arm] = self.local_work.get(arm, LocalWork()) + work
 
 
 @dataclass(frozen=True)
@@ -63,7 +97,7 @@ class Generator:
                 made = [gold_generation(attempt.arm.contract, attempt.case) for attempt in own]
             else:
                 requests = [attempt.request(trace=self.trace) for attempt in own]
-                made = self.answer(model, requests, decoders, log, title, [attempt.arm.name for attempt in own])
+                made = self.answer(model, requests, decoders, log, title, [attempt.arm for attempt in own])
             found.update(zip(indices, made, strict=True))
         return [found[index] for index in range(len(attempts))]
 
@@ -74,38 +108,46 @@ class Generator:
         decoders: GetDecoder,
         log: GenerationLog,
         title: str,
-        arms: Sequence[str] = (),
+        arms: Sequence[Arm] = (),
     ) -> list[Generation]:
-        """`arms` names each request's arm for the log, where the model is told another name."""
-        arms = arms or [request.arm for request in requests]
+        """`arms` has each request's arm, if they come from arms."""
+        names = [arm.name for arm in arms] or [request.arm for request in requests]
+        needs = [arm.needs for arm in arms] or [frozenset()] * len(requests)
         done: dict[int, Generation] = {}
         fault = _NO_ANSWER
         try:
             with _guard(decoders, model):
                 decoder = decoders(model)
             with _guard(decoder, model):
-                for arm in set(arms):
+                for arm in set(names):
                     log.decoders[arm] = decoder.describe()
                     log.served_models.setdefault(arm, set()).update(filter(None, [getattr(decoder, "identity", None)]))
                 device = getattr(decoder, "device", None)
                 with self.take_turn(device) if device else nullcontext():
-                    done.update(self._decode(decoder, requests, log, title))
+                    for index, generation in self._decode(decoder, requests, needs, log, title):
+                        done[index] = priced(generation, model, decoder)
         except UserError as error:
             fault = str(error)
-            log.failed_models |= {(r.case_id, arms[n]): model.name for n, r in enumerate(requests) if n not in done}
+            log.failed_models |= {(r.case_id, names[n]): model.name for n, r in enumerate(requests) if n not in done}
         for index, generation in done.items():
-            if generation.served_model:
-                log.served_models.setdefault(arms[index], set()).add(generation.served_model)
-        log.notes.update(self.cache.notes, (each.note for each in done.values() if each.note))
+            log.note(names[index], generation)
+            if requests[index].trace and generation.trace is None and generation.error is None:
+                log.notes.add(f'--llm-trace recorded nothing for "{model.name}": only a local model can be traced')
+        log.notes.update(self.cache.notes)
         return [done.get(index) or Generation(error=fault) for index in range(len(requests))]
 
     def _decode(
-        self, decoder: Decoder, requests: list[Request], log: GenerationLog, title: str
+        self,
+        decoder: Decoder,
+        requests: list[Request],
+        needs: Sequence[frozenset[Measure]],
+        log: GenerationLog,
+        title: str,
     ) -> Iterator[tuple[int, Generation]]:
         keys = [decoder.cache_key(request) for request in requests]
         missing = []
         for index, key in enumerate(keys):
-            if key and (kept := self.cache.get(key)):
+            if key and (kept := self.cache.get(key)) and is_enough(kept, requests[index], needs[index]):
                 log.cached += 1
                 yield index, kept
             else:
@@ -113,7 +155,8 @@ class Generator:
         if not missing:
             return
         with self.progress.task(title, "output", len(missing)) as update:
-            for count, (place, generation) in enumerate(decoder.generate([requests[i] for i in missing]), 1):
+            for count, (place, reply) in enumerate(decoder.generate([requests[i] for i in missing]), 1):
+                generation = checked(reply)
                 if key := keys[missing[place]]:
                     self.cache.put(key, generation)
                 log.generated += 1

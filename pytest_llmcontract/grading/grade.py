@@ -13,6 +13,7 @@ from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.operators import answers
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.grading import lenient
+from pytest_llmcontract.grading.certainty import NO_PROBABILITY, caller_probabilities, probability_at
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.values import Case, Generation, Invalid, ItemCounts, Json, Mismatch, Result, UserError
@@ -74,6 +75,11 @@ def grade(
         tokens=generation.tokens,
         thinking=generation.thinking,
         trace=generation.trace,
+        probability=generation.probability,
+        overridden=generation.overridden,
+        seconds=generation.seconds,
+        prompt_tokens=generation.prompt_tokens,
+        cost=generation.cost,
         role=case.role,
         graded=case.graded,
         expect=case.expect,
@@ -97,15 +103,26 @@ def _strictly(grading: _Grading, generation: Generation, text: str) -> ResultFie
         return fields | {"outcome": "invalid", "reason": str(error)}
     except ValueError as error:
         return {"outcome": "unparseable", "reason": str(error)}
-    return fields | {"value": value} | _outcome(grading, value)
+    fields |= {"value": value, "probabilities": caller_probabilities(form, generation, written)}
+    judged = _outcome(grading, value)
+    if form.abstain and form.abstain.below and "answer" in judged and not judged["abstained"]:
+        probability = probability_at(form.abstain.at, generation.probability, fields["probabilities"])
+        if probability is None:
+            raise UserError(NO_PROBABILITY)
+        if probability < form.abstain.below:
+            abstention = pointer.replaced(value, form.abstain.at, form.abstain.value)
+            fields |= {"value": abstention, "withheld": judged["outcome"]}
+            judged = _outcome(grading, abstention, withheld=True)
+    return fields | judged
 
 
-def _outcome(grading: _Grading, value: Json) -> ResultFields:
+def _outcome(grading: _Grading, value: Json, *, withheld: bool = False) -> ResultFields:
+    """A value that is `withheld` is the application's own abstention, and so needs no check."""
     contract, form, case, answer = grading.contract, grading.form, grading.case, value
     try:
-        if problem := form.problem(value):
+        if not withheld and (problem := form.problem(value)):
             raise Invalid(problem)
-        abstained = form.abstains(value)
+        abstained = withheld or form.abstains(value)
         if contract.execute and not abstained:
             answer = contract.execute.call(copy.deepcopy(value), copy.deepcopy(case.input), timeout=contract.timeout)
             answer = _as_json(answer, contract.execute.reference)

@@ -48,3 +48,25 @@ def matches(pattern: Steps, place: Steps) -> bool:
 def value_at(value: Json, steps: Steps, otherwise: Json) -> Json:
     """The first value that the steps lead to."""
     return next((found for _, found in find(value, steps)), otherwise)
+
+
+def replaced(value: Json, steps: Steps, new: Json) -> Json:
+    """A copy with `new` at each place that the steps lead to. A missing key is added."""
+    if not steps:
+        return new
+    if isinstance(value, list):
+        return [replaced(item, steps[1:], new) if steps[0] in ("*", str(n)) else item for n, item in enumerate(value)]
+    fields = value if isinstance(value, dict) else {}
+    return fields | {steps[0]: replaced(fields.get(steps[0]), steps[1:], new)}
+
+
+def has(value: Json, steps: Steps) -> bool:
+    """Whether there is such a place. Here a `*` is only a key."""
+    for step in steps:
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        elif isinstance(value, dict) and step in value:
+            value = value[step]
+        else:
+            return False
+    return True

@@ -68,6 +68,9 @@ class RegistryConfig(TableConfig):
 class AbstainConfig(Config):
     at: str = ""
     value: Any
+    below: Annotated[Number, Field(ge=0, le=1)] | None = Field(
+        default=None, description="An answer whose field is less probable than this becomes the abstention."
+    )
 
 
 class AlignRule(Config):
@@ -93,6 +96,11 @@ class ReasoningConfig(Config):
     max_tokens: Annotated[int, Field(ge=0)] = 1024
 
 
+class PriceConfig(Config):
+    input: Annotated[Number, Field(ge=0)]
+    output: Annotated[Number, Field(ge=0)]
+
+
 class ModelConfig(Config):
     name: Annotated[str, Field(min_length=1)]
     revision: Any = None
@@ -105,6 +113,7 @@ class ModelConfig(Config):
     api_key_env: str | None = None
     extra_body: dict[str, Any] = {}
     timeout: Seconds = 300
+    price: PriceConfig | None = Field(default=None, description="For a million tokens.")
 
 
 class JudgeConfig(Config):
@@ -194,6 +203,7 @@ class SuiteConfig(Config):
     gates: dict[str, GateConfig] | None = None
     judge: JudgeConfig | None = Field(default=None, description="Its keys go before those of the contract's.")
     cluster: str | None = Field(default=None, description="Cases with one value of this tag are not independent.")
+    probabilities: bool = Field(default=False, description="Record probabilities, even if no gate needs them.")
     lock: str | None = None
     lock_files: list[str] = Field(
         default=[], description='More files for the lock to cover, or "!FILE" to leave one out.'

@@ -86,7 +86,7 @@ class Reporter:
         ran = {}
         for path in paths:
             try:
-                ran[run.open_suite(path, check=False)] = self._outcomes.get(str(path), {})
+                ran[run.open_suite(path, checked=False)] = self._outcomes.get(str(path), {})
             except UserError as error:
                 self._problems.setdefault(path, str(error))
         report = run.conclude(ran, list(self._problems.values()))

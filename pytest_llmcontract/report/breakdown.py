@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_llmcontract.contract import operators
-from pytest_llmcontract.gates import estimates, metrics
+from pytest_llmcontract.contract.outputs.protocol import Abstain
+from pytest_llmcontract.gates import estimates, metrics, risk
 from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.suite.suite import Suite
@@ -99,3 +100,14 @@ def abstention(results: Sequence[Result]) -> dict[str, list[int]]:
             column = 0 if result.abstained else 1 if result.correct else 2 if result.valid else 3
             table["should abstain" if result.should_abstain else "should answer"][column] += 1
     return table
+
+
+def risk_and_coverage(results: Sequence[Result], abstain: Abstain | None) -> Json:
+    """The points of the curve, as threshold, coverage and risk, and the one that the contract has chosen."""
+    curve = risk.risk_curve(results, abstain.at if abstain else ())
+    points = {point.answers: [point.below, point.coverage, point.risk] for point in curve}
+    below = abstain and abstain.below
+    accuracy = estimates.estimate(metrics.METRICS["answered_accuracy"], results) if below else None
+    answered = [metrics.gave_an_answer(result) for result in results if result.graded]
+    chosen = accuracy and [below, sum(answered) / len(answered), float(1 - accuracy.value)]
+    return {"points": list(points.values()), "chosen": chosen} if points else None

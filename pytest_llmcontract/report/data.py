@@ -10,10 +10,10 @@ from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.gates.locks.registration import Registration
 from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, decide_run
 from pytest_llmcontract.generation.conditions import conditions, differences
-from pytest_llmcontract.generation.generator import GenerationLog
+from pytest_llmcontract.generation.generator import GenerationLog, LocalWork
 from pytest_llmcontract.suite.arm import baseline_arm
 from pytest_llmcontract.suite.suite import Suite
-from pytest_llmcontract.values import Json, Result
+from pytest_llmcontract.values import Json, Model, Result
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ class SuiteReport:
     @cached_property
     def verdict(self) -> Verdict:
         return decide_run(self.outcomes).verdict
+
+    @cached_property
+    def local_work(self) -> dict[Model, LocalWork]:
+        """Arms on one model share their steps, so only their sum says how fast the model is."""
+        by_model: dict[Model, LocalWork] = {}
+        for name, arm in self.suite.every_arm.items():
+            if arm.model and (work := self.log.local_work.get(name)):
+                by_model[arm.model] = by_model.get(arm.model, LocalWork()) + work
+        return by_model
 
     @property
     def is_registered(self) -> bool:

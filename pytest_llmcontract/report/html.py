@@ -16,22 +16,22 @@ from pytest_llmcontract.values import Json, Result
 
 def render(run: RunReport, summary: Summary) -> str:
     suites = [_suite(report, figures) for report, figures in zip(run.suites, summary["suites"], strict=True)]
-    data = json.dumps({"verdict": run.verdict, "problems": run.problems, "suites": suites}, separators=(",", ":"))
-    page = resources.files(__package__) / "page"
-    scripts = "\n".join(
-        (page / name).read_text("utf-8") for name in ("elements.js", "charts.js", "cases.js", "main.js")
+    return page(
+        run.verdict, {"verdict": run.verdict, "problems": run.problems, "suites": suites}, "cases.js", "main.js"
     )
-    return (
-        (page / "page.html")
-        .read_text("utf-8")
-        .format(
-            verdict=run.verdict,
-            style=(page / "style.css").read_text("utf-8"),
-            # With no "<" left in it, nothing in the data can end its element.
-            data=data.replace("<", "\\u003c"),
-            plotly=_plotly(),
-            scripts=scripts,
-        )
+
+
+def page(verdict: str, data: Json, *scripts: str) -> str:
+    def read(name: str) -> str:
+        return (resources.files(__package__) / "page" / name).read_text("utf-8")
+
+    return read("page.html").format(
+        verdict=verdict,
+        style=read("style.css"),
+        # With no "<" left in it, nothing in the data can end its element.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        plotly=_plotly(),
+        scripts="\n".join(map(read, ("elements.js", "charts.js", *scripts))),
     )
 
 
@@ -57,6 +57,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
                 "slices": breakdown.slices(counted),
                 "fields": breakdown.fields(counted, places),
                 "abstention": arm.contract.can_abstain and breakdown.abstention(counted),
+                "risk": breakdown.risk_and_coverage(counted, arm.contract.abstain),
                 "tools": figures["arms"][name].get("tools"),
             }
         )
@@ -69,7 +70,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
         },
         "notRun": [outcome.name for outcome in report.not_run],
         "verdict": report.verdict,
-        "notes": [*map(phrases.judge_line, report.judge_errors), *report.notes],
+        "notes": [*map(phrases.judge_line, report.judge_errors), *phrases.machine_lines(report), *report.notes],
         "metrics": phrases.metric_table(figures),
         "arms": arms,
         **_cases(report),
@@ -144,6 +145,7 @@ def _output(result: Result) -> Json:
         "calls": result.calls not in (result.text, "[]") and result.calls,
         "trace": result.trace,
         "attempts": result.attempts > 1 and result.attempts,
+        "measures": phrases.measures(result),
     }
     return {"arm": result.arm, "outcome": result.outcome, "text": result.text} | {
         k: v for k, v in optional.items() if v

@@ -15,7 +15,7 @@ _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❌", "measured": "📏
 
 
 def render(run: RunReport, summary: Summary) -> str:
-    blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(_code, run.problems)]
+    blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(code, run.problems)]
     pairs = zip(run.suites, summary["suites"], strict=True)
     for report, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
         blocks += _suite(report, figures)
@@ -29,37 +29,37 @@ def render(run: RunReport, summary: Summary) -> str:
 
 
 def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
-    yield f"### {_MARKS[report.verdict]} {_code(report.path)}"
-    yield _code(phrases.run_line(report))
+    yield f"### {_MARKS[report.verdict]} {code(report.path)}"
+    yield code(phrases.run_line(report))
     gates = [(name, gate, report.gates[name]) for name, gate in report.suite.gates.items() if name in report.gates]
     if gates:
-        rows = [[_cell(n), f"{_MARKS[v.verdict]} {v.verdict}", _cell(phrases.gate_figures(g, v))] for n, g, v in gates]
-        yield _table([["Gate", "Verdict", "Figures"], *rows])
+        rows = [[cell(n), f"{_MARKS[v.verdict]} {v.verdict}", cell(phrases.gate_figures(g, v))] for n, g, v in gates]
+        yield table([["Gate", "Verdict", "Figures"], *rows])
     for failure in sorted(report.failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
-        yield f"**Failed:** {_code(failure.name)}\n\n" + "\n".join(
-            f"- {_code(line)}" for line in failure.message.splitlines()[:20] if line.strip()
+        yield f"**Failed:** {code(failure.name)}\n\n" + "\n".join(
+            f"- {code(line)}" for line in failure.message.splitlines()[:20] if line.strip()
         )
     if len(report.failures) > _SHOWN:
         yield f"{len(report.failures) - _SHOWN:,} more failures are in `report.html`."
     if report.not_run:
-        yield f"**Did not run:** {_code(some(outcome.name for outcome in report.not_run))}"
-    if len(table := phrases.metric_table(figures)) > 1:
-        header = ["Metric", *map(_cell, table[0][1:])]
-        yield _table([header, *([_cell(name), *cells] for name, *cells in table[1:])])
-    yield from map(_code, phrases.detail_lines(report, figures))
-    yield from (f"Note: {_code(note)}" for note in report.notes)
+        yield f"**Did not run:** {code(some(outcome.name for outcome in report.not_run))}"
+    if len(rows := phrases.metric_table(figures)) > 1:
+        header = ["Metric", *map(cell, rows[0][1:])]
+        yield table([header, *([cell(name), *cells] for name, *cells in rows[1:])])
+    yield from map(code, phrases.detail_lines(report, figures))
+    yield from (f"Note: {code(note)}" for note in report.notes)
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     line = printable(clip(text.strip(), 400))
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}" if "`" in line else f"`{line or ' '}`"
 
 
-def _cell(text: str) -> str:
+def cell(text: str) -> str:
     # A table is split at pipes before its code spans are read, and a backslash before one would undo the escape.
-    return re.sub(r"(\\*)\|", lambda found: found[1] * 2 + "\\|", _code(text))
+    return re.sub(r"(\\*)\|", lambda found: found[1] * 2 + "\\|", code(text))
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])

@@ -1,6 +1,7 @@
 """The sentences and figures that all reports share."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from pytest_llmcontract.gates import bounds, gate_result, intervals
 from pytest_llmcontract.gates.baseline import Baseline
@@ -9,13 +10,14 @@ from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.summary import MetricFigures, SuiteSummary
-from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF
 from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Result
 
-_PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1")
+_PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1", "statistic")
 _PARTS = {"precision": "items", "recall": "items", "f1": "items", "field_accuracy": "fields"}
-_DULL = {"truncation_rate": 0, "mean_attempts": 1}
+_UNITS = {"latency_p50": " s", "latency_p95": " s"}
+_DULL = {"truncation_rate": 0, "override_rate": 0, "mean_attempts": 1}
 
 
 def is_share(gate: GateConfig) -> bool:
@@ -24,7 +26,18 @@ def is_share(gate: GateConfig) -> bool:
 
 def figure(value: float, *, share: bool, signed: bool = False) -> str:
     sign = "+" if signed else ""
-    return f"{100 * value:{sign}.1f}" if share else f"{round(value, 3):{sign}g}"
+    if share:
+        return f"{100 * value:{sign}.1f}"
+    return sign * (value > 0) + significant(value) if 0 < abs(value) < 0.01 else f"{round(value, 3):{sign}g}"
+
+
+def significant(value: float) -> str:
+    """Three digits, and never an exponent."""
+    return f"{Decimal(f'{value:.3g}'):,f}"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{significant(count / 1e6)} MB"
 
 
 def metric_text(name: str, entry: MetricFigures | None) -> str:
@@ -34,7 +47,7 @@ def metric_text(name: str, entry: MetricFigures | None) -> str:
     share = is_share(GateConfig(metric=name))
     low, high = entry["low"], entry["high"]
     span = "" if low is None or high is None else f" [{figure(low, share=share)}, {figure(high, share=share)}]"
-    return figure(entry["value"], share=share) + ("%" if share else "") + span
+    return figure(entry["value"], share=share) + ("%" if share else _UNITS.get(name, "")) + span
 
 
 def subject(gate: GateConfig) -> str:
@@ -65,7 +78,7 @@ def gate_figures(gate: GateConfig, verdict: GateResult) -> str:
 
 
 def _limit(value: float, share: bool) -> str:
-    return str(round(100 * value, 8)) if share else f"{value:g}"
+    return str(round(100 * value, 8)) if share else f"{Decimal(f'{value:g}'):f}"
 
 
 def _level(gate: GateConfig, value: float, verdict: GateResult) -> str:
@@ -75,7 +88,11 @@ def _level(gate: GateConfig, value: float, verdict: GateResult) -> str:
         cases = plural(verdict.n, "case")
         count = f"{count} of {cases}" if verdict.outputs and gate.metric != "f1" else cases
     count += f", in {plural(verdict.clusters, 'cluster')}" if verdict.clusters else ""
-    return f"{figure(value, share=share)}% ({count})" if share else figure(value, share=share)
+    return (
+        f"{figure(value, share=share)}% ({count})"
+        if share
+        else figure(value, share=share) + _UNITS.get(gate.metric, "")
+    )
 
 
 def gate_line(name: str, gate: GateConfig, verdict: GateResult) -> str:
@@ -109,23 +126,44 @@ def culprits(report: SuiteReport, name: str, verdict: GateResult) -> list[Result
     """One output from each case that counts against the gate."""
     gate = report.suite.gates[name]
     results = gate_result.counted(gate, report.results[gate.arm or ""], verdict.slice)
-    scorer, limits = gate_result.metric_of(gate).scorer, bounds.bounds(gate)
-    too_high = gate.metric != "regressions" and bool(limits) and not limits.keys() & set(bounds.LOWER)
+    metric, limits = gate_result.metric_of(gate), bounds.bounds(gate)
+    scorer, has_only_a_cap = metric.scorer, bool(limits) and not limits.keys() & set(bounds.LOWER)
+    too_high = bool(metric.statistic) or (gate.metric != "regressions" and has_only_a_cap)
+    if too_high:
+        results.sort(key=lambda result: scorer(result) or 0, reverse=True)
     against = [r for r in results if r.outcome == "error" or (scorer(r) is not None and bool(scorer(r)) == too_high)]
     flipped = set(verdict.gained_cases if too_high else verdict.lost_cases)
     return list({r.case: r for r in reversed(against) if not flipped or r.case in flipped}.values())[::-1]
 
 
+def measures(result: Result) -> str:
+    fields = sorted(
+        ((p, at) for at, p in result.probabilities.items() if at), key=lambda pair: (pair[0], -len(pair[1]))
+    )
+    parts = [
+        result.probability is not None and f"probability {result.probability:.3g}",
+        *(f"{at} {probability:.3g}" for probability, at in fields[:5]),
+        result.withheld and f"under the threshold, and {result.withheld} without it",
+        result.overridden and "the grammar overrode the model",
+        result.seconds is not None and f"{significant(result.seconds)} s",
+        result.cost is not None and f"cost {significant(result.cost)}",
+    ]
+    return "; ".join(part for part in parts if part)
+
+
 def miss_lines(result: Result) -> Sequence[str]:
     if result.outcome == "wrong" and result.mismatches:
-        return [str(mismatch) for mismatch in result.mismatches]
+        why = " (abstain.below made the model's answer an abstention)" * bool(result.withheld)
+        return [f"{mismatch}{why}" for mismatch in result.mismatches]
     return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
 
 
 def gate_failure(report: SuiteReport, name: str, verdict: GateResult, page: str, shown: int = 5) -> str:
     lines = gate_remarks(report, name, verdict)
     against = culprits(report, name, verdict) if verdict.value is not None else []
-    lines += [f"{result.case}  {line}" for result in against[:shown] for line in miss_lines(result)[:3]]
+    for result in against[:shown]:
+        measured = f"  ({measures(result)})" if report.suite.gates[name].metric in MEASURE_OF else ""
+        lines += [f"{result.case}  {line}{measured}" for line in miss_lines(result)[:3]]
     lines += [f"{len(against) - shown} more in {page}"] if len(against) > shown else []
     return "\n  ".join([gate_line(name, report.suite.gates[name], verdict), *lines])
 
@@ -188,9 +226,18 @@ def judge_line(errors: JudgeErrors) -> str:
     )
 
 
+def machine_lines(report: SuiteReport) -> list[str]:
+    return [
+        f"{model.name}: {size(work.weight_bytes)} of weights, "
+        + f"{size(work.peak_memory)} of memory at the peak, " * bool(work.peak_memory)
+        + f"{significant(work.tokens_per_second)} tokens a second"
+        for model, work in report.local_work.items()
+    ]
+
+
 def detail_lines(report: SuiteReport, figures: SuiteSummary) -> list[str]:
-    """How the judge did, and the commonest faults in tool calls."""
-    lines = list(map(judge_line, report.judge_errors))
+    """How the judge did, what local models took, and the commonest faults in tool calls."""
+    lines = [*map(judge_line, report.judge_errors), *machine_lines(report)]
     if tools := figures["arms"][report.suite.tested.name].get("tools"):
         mixed_up = (each for each in tools["taken"] if each["called"] != each["expected"])
         faults = {
@@ -214,7 +261,9 @@ def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
     rows = [["", *arms]]
     for name in {name: None for arm in arms.values() for name in arm["metrics"]}:
         entries = [arm["metrics"].get(name) for arm in arms.values()]
-        if name == "answered_accuracy" and not any("abstain_recall" in arm["metrics"] for arm in arms.values()):
+        if name in ("answered_accuracy", "coverage") and not any(
+            "abstain_recall" in arm["metrics"] for arm in arms.values()
+        ):
             continue
         if name == "field_accuracy" and all(_says_the_same(arm["metrics"]) for arm in arms.values()):
             continue

@@ -53,6 +53,10 @@ def _suite(report: SuiteReport) -> Json:
         "path": report.path,
         "exam": report.exam,
         "weights": {arm: report.conditions(arm).get("weights") for arm in suite.every_arm},
+        "local_models": [
+            {"model": model.name, **vars(work), "tokens_per_second": work.tokens_per_second}
+            for model, work in report.local_work.items()
+        ],
         "samples": {name: arm.decoding.samples for name, arm in suite.arms.items()},
         "cases": [case.id for case in suite.cases],
     }

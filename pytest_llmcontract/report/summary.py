@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NotRequired, TypedDict
 
-from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.gates import estimates, metrics
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.locks.exam import gate_rule
@@ -17,7 +16,7 @@ from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import FORMAT
 from pytest_llmcontract.report.tool_calls import ToolFigures, tool_figures
-from pytest_llmcontract.suite.arm import BASELINE
+from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF, Arm
 from pytest_llmcontract.suite.suite import ITEM_METRICS, Suite
 from pytest_llmcontract.values import VALID_OUTCOMES, ItemCounts, Json, Mismatch, Outcome, Result
 
@@ -85,7 +84,7 @@ def _suite(report: SuiteReport) -> SuiteSummary:
         name: {
             "conditions": report.conditions(name),
             **arm_figures(  # type: ignore[typeddict-item]
-                report.results[name], _metric_names(arm.contract)
+                report.results[name], _metric_names(report, arm)
             ),
         }
         for name, arm in suite.arms.items()
@@ -123,8 +122,12 @@ def _work(log: GenerationLog) -> dict[str, int]:
     return {"generated": log.generated, "cached": log.cached}
 
 
-def _metric_names(contract: Contract) -> list[str]:
-    return [name for name, m in metrics.METRICS.items() if name not in _NEED_AN_ARGUMENT and m.can_count(contract)]
+def _metric_names(report: SuiteReport, arm: Arm) -> list[str]:
+    names = [name for name, m in metrics.METRICS.items() if name not in _NEED_AN_ARGUMENT and m.can_count(arm.contract)]
+    # These differ from run to run, or with what the cache happens to hold. So they are given where they are of use.
+    wanted = {"override", "cost", *arm.needs}
+    wanted |= {"latency"} if report.conditions(arm.name).get("backend") in ("server", "hosted") else set()
+    return [name for name in names if name not in MEASURE_OF or MEASURE_OF[name] in wanted]
 
 
 def arm_figures(results: Sequence[Result], names: Iterable[str]) -> ArmFigures:

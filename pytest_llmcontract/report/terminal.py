@@ -50,8 +50,16 @@ def _table(rows: list[list[str]]) -> Iterator[str]:
     """Arms that do not fit side by side go into a table below."""
     if len(rows) < 2:
         return
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    widths = _widths(rows)
     per_table = max(1, (_WIDTH - widths[0]) // max(widths[1:]))
     for first in range(1, len(widths), per_table):
-        columns = [0, *range(first, min(first + per_table, len(widths)))]
-        yield from ("".join(row[column].ljust(widths[column]) for column in columns).rstrip() for row in rows)
+        yield from aligned([[row[0], *row[first : first + per_table]] for row in rows])
+
+
+def aligned(rows: list[list[str]]) -> Iterator[str]:
+    widths = _widths(rows)
+    return ("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _widths(rows: list[list[str]]) -> list[int]:
+    return [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmcontract.contract.operators import expects_no_item
+from pytest_llmcontract.gates.bounds import AppliedGate
 from pytest_llmcontract.gates.gate_result import awaiting_baseline, decide
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.languages import pointer
-from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report.summary import arm_figures, from_row, gate_figures
+from pytest_llmcontract.suite.arm import MEASURE_OF
 from pytest_llmcontract.suite.suite import other_side
 from pytest_llmcontract.support.files import check_format, digest_file
 from pytest_llmcontract.support.text import some
@@ -40,8 +41,8 @@ def _from_format_1(summary: Json, plans: Json, rows: dict[str, dict[str, list[Re
         sampled = max(plans[suite["path"]]["samples"].values()) > 1
 
         def has_changed(metric: str, sampled: bool = sampled) -> bool:
-            # Format 1 had no ratios, so a metric with such a name was a plugin's.
-            if metric in METRICS and METRICS[metric].parts:
+            # Format 1 had none of these, so a metric with such a name was a plugin's.
+            if metric in ("coverage", *MEASURE_OF) or (metric in METRICS and METRICS[metric].parts):
                 return True
             return sampled and (metric in _POOLED or metric == "mean_tokens" or metric not in METRICS)
 
@@ -101,7 +102,7 @@ def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str)
         yield from _differences(f'arm "{arm}"', arm_figures(results.get(arm, []), stated["metrics"]), stated)
     red = bool(suite["failures"] or suite["not_run"])
     for name, stated in suite["gates"].items():
-        gate = GateConfig(**stated["rule"])
+        gate = AppliedGate(**stated["rule"])
         decided = decide(
             gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []), stated["obstacle"]
         )

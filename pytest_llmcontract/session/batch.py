@@ -9,7 +9,7 @@ from pytest_llmcontract.generation.generator import GenerationLog, Generator, Ge
 from pytest_llmcontract.grading.grader import Answer, Grader
 from pytest_llmcontract.grading.judge import AskJudge
 from pytest_llmcontract.suite.arm import Arm
-from pytest_llmcontract.values import Case, Generation, Result
+from pytest_llmcontract.values import Case, Generation, Json, Result
 
 
 @dataclass
@@ -40,7 +40,9 @@ def run_batch(
 
 
 def _answer(attempt: Attempt, generation: Generation) -> Answer:
-    if attempt.tokens_before and generation.tokens is not None:
-        generation = dataclasses.replace(generation, tokens=generation.tokens + attempt.tokens_before)
+    for name, before in attempt.spent.items():
+        now = getattr(generation, name)
+        total: Json = None if now is None or before is None else now + before
+        generation = dataclasses.replace(generation, **{name: total})
     arm = attempt.arm
     return Answer(arm.contract, attempt.case, arm.name, attempt.sample, generation, attempt.number + 1, attempt.is_last)

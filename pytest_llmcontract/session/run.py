@@ -10,9 +10,10 @@ from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.gates.rules import check_gates
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.generation.cache import GenerationCache
-from pytest_llmcontract.generation.generator import Generator
+from pytest_llmcontract.generation.generator import Generator, GetDecoder
 from pytest_llmcontract.report.data import RunReport
 from pytest_llmcontract.session.baseline_update import update_baseline
+from pytest_llmcontract.session.checks import check
 from pytest_llmcontract.session.extensions import Extensions
 from pytest_llmcontract.session.settings import Settings
 from pytest_llmcontract.session.shared_state import SharedRunState
@@ -31,12 +32,12 @@ class Run:
         self._services = Services(settings, state, generator, GrammarChecker())
         self._suites: dict[Path, SuiteRun | UserError] = {}
 
-    def open_suite(self, path: Path, *, check: bool = True) -> SuiteRun:
-        """`check` is off for a process that only reports, which may not know every plugin's metrics."""
+    def open_suite(self, path: Path, *, checked: bool = True) -> SuiteRun:
+        """`checked` is off for a process that only reports, which may not know every plugin's metrics."""
         if path not in self._suites:
             try:
                 suite, metrics = read_suite(path, self.settings.overrides), self._extensions.metrics(path)
-                if check:
+                if checked:
                     check_gates(suite, metrics)
                 self._suites[path] = SuiteRun(suite, self._services, metrics)
             except UserError as error:
@@ -47,6 +48,12 @@ class Run:
 
     def make_decoders(self, process: int | None = None) -> Decoders:
         return Decoders(self.settings.batch, self._progress, process, self._extensions.decoder)
+
+    def run_whole(self, path: Path, decoders: GetDecoder) -> RunReport:
+        """Runs every item of one suite."""
+        run = self.open_suite(path)
+        run.plan(run.items)
+        return self.conclude({run: {item.name: check(run, item, decoders) for item in run.items}})
 
     def conclude(self, ran: Mapping[SuiteRun, Mapping[str, ItemOutcome]], problems: Sequence[str] = ()) -> RunReport:
         """Records the baselines, if asked to. The report has the run's verdict."""

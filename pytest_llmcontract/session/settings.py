@@ -1,5 +1,6 @@
 """The options of a run, however it was started."""
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Mapping
@@ -28,6 +29,9 @@ class Options:
             raise UserError(f"--llm-{name} is empty")
         return self.given.get(name) or self.ini.get(name) or None
 
+    def overridden(self, given: Mapping[str, Any]) -> "Options":
+        return dataclasses.replace(self, given={**self.given, **given})
+
     def base(self, name: str) -> Path:
         """The folder that a path in this option starts from."""
         return self.root if self.get(name) and not self.given.get(name) else self.here
@@ -54,6 +58,8 @@ class Settings:
     reason: str | None
     command: str
     """How to run pytest on the same model again."""
+    candidates: int = 1
+    """How many models are being tried on the same gates, of which any that passes may be shipped."""
 
 
 def read_settings(options: Options) -> Settings:

@@ -18,6 +18,7 @@ from pytest_llmcontract.gates.locks.lock_file import is_registered
 from pytest_llmcontract.gates.locks.registration import Registrar, Registration
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.generation.generator import CaseArm, GenerationLog, Generator, GetDecoder
+from pytest_llmcontract.grading.certainty import NO_PROBABILITY
 from pytest_llmcontract.grading.grader import Grader, PluginMetric
 from pytest_llmcontract.grading.judge import AskJudge, Judge
 from pytest_llmcontract.languages import jsontext
@@ -60,7 +61,13 @@ class Services:
 
 class SuiteRun:
     def __init__(self, suite: Suite, services: Services, metrics: Mapping[str, PluginMetric]) -> None:
-        self.suite, self.services, self.settings = suite, services, services.settings
+        self.services, self.settings = services, services.settings
+        self._registrar = Registrar(suite, metrics, self.settings.root)
+        # The lock is checked against the gates as they are written.
+        if (candidates := self.settings.candidates) > 1:
+            gates = {name: bounds.for_one_of(candidates, gate) for name, gate in suite.gates.items()}
+            suite = dataclasses.replace(suite, gates=gates)
+        self.suite = suite
         self.has_lock = is_registered(suite)
         self.items = items_of(suite, needs_lock=self.has_lock or self.settings.require_lock)
         self.excusing_gates: list[GateConfig] = []
@@ -70,7 +77,6 @@ class SuiteRun:
         self._state, self._file = services.state, suite.path
         named = {gate.metric: metrics[gate.metric] for gate in suite.gates.values() if gate.metric in metrics}
         self._grader = Grader(named, suite.clusters, suite.counted_arrays)
-        self._registrar = Registrar(suite, metrics, self.settings.root)
         self._batch_of: dict[CaseArm, int] = {}
         self._batches: list[list[CaseArm]] = []
         self._crashes: dict[int, tuple[Exception, TracebackType | None]] = {}
@@ -133,6 +139,9 @@ class SuiteRun:
             if judge := self._judge:
                 unjudged = (result for result in batch.results if result.reason in judge.model_faults)
                 batch.log.failed_models |= {(result.case, result.arm): judge.model.name for result in unjudged}
+            for result in (result for result in batch.results if result.reason == NO_PROBABILITY):
+                model = suite.every_arm[result.arm].model
+                batch.log.failed_models[result.case, result.arm] = model.name if model else result.arm
             batch.unlocked_files = self._registrar.unlocked_files()
             return batch
 

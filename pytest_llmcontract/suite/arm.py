@@ -1,12 +1,27 @@
 """An arm: one way of getting outputs for a suite's cases."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Literal
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.loading.config import ArmConfig, Decoding, Mode
 from pytest_llmcontract.values import Case, Message, Model
 
 BASELINE = "baseline"
+
+
+Measure = Literal["probability", "override", "latency", "cost"]
+"""What not every generation has."""
+MEASURE_OF: dict[str, Measure] = {
+    "auroc": "probability",
+    "calibration_error": "probability",
+    "override_rate": "override",
+    "latency_p50": "latency",
+    "latency_p95": "latency",
+    "mean_cost": "cost",
+}
+"""By the metric that needs it."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +35,10 @@ class Arm:
     attempts: int
     written: ArmConfig
     """The keys that the arm itself gives. It inherits the rest."""
+    needs: frozenset[Measure] = frozenset()
+
+    def needing(self, *measures: Measure) -> "Arm":
+        return dataclasses.replace(self, needs=self.needs.union(measures))
 
     def messages(self, case: Case) -> list[Message]:
         return self.contract.messages(case.input, case.place)

@@ -14,9 +14,14 @@ class Overrides:
     backend: str | None = None
     url: str | None = None
     baseline: Model | None = None
+    whole_model: Model | None = None
+    """A model with settings of its own, which takes none from the suite."""
+    probabilities: bool = False
 
     def candidate(self, written: Model | None) -> Model | None:
         """The model under test, given the one that the suite names."""
+        if self.whole_model:
+            return self.whole_model
         if self.model:
             written = _renamed(written, self.model)
             if not self.url and self.backend != "server" and _is_on_disk(written):
@@ -42,9 +47,10 @@ class Overrides:
 
 
 def _renamed(model: Model | None, other: Model) -> Model:
-    # These three describe particular weights. The rest say how a model is reached and prompted.
+    # These four describe one particular model. The rest say how a model is reached and prompted.
+    price = model.price if model and model.name == other.name else None
     renamed = dataclasses.replace(
-        model or other, name=other.name, base=other.base, revision=None, adapter=None, dtype=None
+        model or other, name=other.name, base=other.base, revision=None, adapter=None, dtype=None, price=price
     )
     if model and model.backend in (None, "hosted") and _provider(model) != _provider(renamed):
         # One provider's key and address must not be used for another's model.

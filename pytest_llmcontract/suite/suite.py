@@ -18,7 +18,7 @@ from pytest_llmcontract.loading.config import (
 )
 from pytest_llmcontract.loading.documents import Node, read_document
 from pytest_llmcontract.loading.extends import extended_suite
-from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
+from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF, Arm, baseline_arm
 from pytest_llmcontract.suite.cases import read_cases
 from pytest_llmcontract.suite.clusters import find_clusters
 from pytest_llmcontract.suite.judge_settings import JudgeSettings, read_judge
@@ -91,6 +91,8 @@ def suite_from(node: Node, overrides: Overrides = _AS_WRITTEN) -> Suite:
     turns = check_prompts(arms.values(), cases)
     clusters = find_clusters(cases, turns, config.cluster, node["cluster"])
     gates = {name: _gate(name, gate, node["gates"][name], arms) for name, gate in (config.gates or {}).items()}
+    for gate in (gate for gate in gates.values() if gate.metric in MEASURE_OF):
+        arms |= {name: arms[name].needing(MEASURE_OF[gate.metric]) for name in arms.keys() & {gate.arm, gate.versus}}
     compared = [arms[gate.arm] for gate in gates.values() if gate.arm and gate.versus == BASELINE]
     live = {arm.name: _on_baseline(arm, node, overrides) for arm in compared if overrides.baseline}
     judge = read_judge(node, [arm.contract for arm in arms.values()])
@@ -153,6 +155,8 @@ def read_arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str
         decoding = config.decoding.model_copy(update=arm.decoding.given() if arm.decoding else {})
         attempts = (arm.attempts or _DEFAULT_ATTEMPTS) if mode in ("resample", "retry") else 1
         arms[name] = Arm(name, mode, own, None if mode == "gold" else model, decoding, arm.engine, attempts, arm)
+        if config.probabilities or overrides.probabilities or (own.abstain and own.abstain.below):
+            arms[name] = arms[name].needing("probability")
     return arms
 
 

@@ -4,6 +4,7 @@ import importlib.metadata
 import math
 import os
 import platform
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -48,3 +49,13 @@ def memory() -> int:
     with suppress(OSError, ValueError):
         size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return size
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held in main memory."""
+    if sys.platform == "linux":
+        # There, getrusage starts from the size of the parent process.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

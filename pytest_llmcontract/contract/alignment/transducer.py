@@ -47,6 +47,17 @@ class Transducer:
             return [self._child("*").to_model(item) for item in value]
         return self._scalar(value, to_model=True)
 
+    def other_place(self, steps: Steps, *, to_model: bool) -> Steps:
+        """Where a place in one form of the value is in the other."""
+        if not (steps and self.children):
+            return steps
+        step, rest = steps[0], steps[1:]
+        if "*" in self.children and step.isdecimal():
+            return (step, *self.children["*"].other_place(rest, to_model=to_model))
+        key = step if to_model else next((key for key, child in self.children.items() if child.alias == step), step)
+        child = self._child(key)
+        return ((to_model and child.alias) or key, *child.other_place(rest, to_model=to_model))
+
     def _child(self, step: str) -> "Transducer":
         return self.children.get(step, _UNCHANGED)
 

@@ -13,6 +13,7 @@ from pytest_llmcontract.values import Constraint, Json, Tool, ToolChoice, Whites
 class Abstain:
     at: Steps
     value: Json
+    below: float | None = None
 
     def in_value(self, value: Json) -> bool:
         found = [each for _, each in pointer.find(value, self.at)]

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import inspect
+import time
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -63,19 +64,19 @@ class FunctionDecoder:
         return digest([model, request.sampling(), names])
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Generation]]:
-        running: dict[asyncio.Task[object], int] = {}
+        running: dict[asyncio.Task[tuple[object, float]], int] = {}
         for index, request in enumerate(requests):
-            reply = self._call(request)
+            reply, seconds = self._call(request)
             if inspect.isawaitable(reply):
-                running[self._loop.create_task(self._await(reply))] = index
+                running[self._loop.create_task(self._await(reply, seconds))] = index
             else:
-                yield index, self._generation(reply, request)
+                yield index, self._generation(reply, seconds, request)
             while len(running) >= (self._batch if index + 1 < len(requests) else 1):
                 with imports_from(self._code.folder):
                     finished, _ = self._run(asyncio.wait(running, return_when="FIRST_COMPLETED"))
                 for task in finished:
                     ended = running.pop(task)
-                    yield ended, self._generation(task.result(), requests[ended])
+                    yield ended, self._generation(*task.result(), requests[ended])
 
     def close(self) -> None:
         tasks = asyncio.all_tasks(self._loop)
@@ -96,27 +97,32 @@ class FunctionDecoder:
                 return pool.submit(self._loop.run_until_complete, waiting).result()
         return self._loop.run_until_complete(waiting)
 
-    def _call(self, request: Request) -> object:
+    def _call(self, request: Request) -> tuple[object, float]:
+        """What it returned, and in how many seconds."""
         messages, values, tools = copy.deepcopy((request.messages, request.input, request.tools))
         own = dataclasses.replace(request, messages=messages, input=values, tools=tools)
+        started = time.perf_counter()
         try:
-            return self._code.call(own, timeout=self._settings.timeout)
+            reply = self._code.call(own, timeout=self._settings.timeout)
         except (UserError, Invalid) as error:
-            return Generation(error=str(error))
+            reply = Generation(error=str(error))
+        return reply, time.perf_counter() - started
 
-    async def _await(self, reply: Awaitable[object]) -> object:
-        deadline = asyncio.timeout(self._settings.timeout)
+    async def _await(self, pending: Awaitable[object], seconds_before: float) -> tuple[object, float]:
+        deadline, started = asyncio.timeout(self._settings.timeout), time.perf_counter()
         try:
             with guarded(self._code.reference, None):
                 async with deadline:
-                    return await reply
+                    reply = await pending
         except (CodeFailed, Invalid) as error:
             late = f"{self._code.reference} did not return within {self._settings.timeout:g} s"
-            return Generation(error=late if deadline.expired() else str(error))
+            reply = Generation(error=late if deadline.expired() else str(error))
+        return reply, seconds_before + time.perf_counter() - started
 
-    def _generation(self, reply: object, request: Request) -> Generation:
+    def _generation(self, reply: object, seconds: float, request: Request) -> Generation:
         try:
-            return self._read(reply, request)
+            # A time that the function gives may be a recording, and a latency gate must not pass on that.
+            return dataclasses.replace(self._read(reply, request), seconds=seconds)
         except ValueError as fault:
             return Generation(error=f"{self._code.reference} returned {fault}")
 

@@ -92,7 +92,7 @@ def _case(case: Case, contract: Contract, hasher: CodeHasher) -> dict[str, Json]
 def _contract(contract: Contract, hasher: CodeHasher) -> dict[str, Json]:
     parts = {
         "output schema": contract.fixed_output and hasher.output(contract.fixed_output),
-        "abstain": contract.abstain and dataclasses.astuple(contract.abstain),
+        "abstain": (abstain := contract.abstain) and [abstain.at, abstain.value, *filter(None, [abstain.below])],
         "compare": {
             pointer.spell(at): rule.model_dump(exclude_unset=True) for at, rule in contract.compare.rules.items()
         },

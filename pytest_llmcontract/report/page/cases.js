@@ -18,6 +18,7 @@ function outputPanel(suite, item, output) {
     el("h3", {}, `${output.arm} `, badge(output.outcome), el("span", { className: "soft" }, ` ${facts.filter(Boolean).join(", ")}`)),
     output.thinking && folded("Thinking", () => pre(output.thinking)),
     pre(output.text),
+    output.measures && soft(output.measures),
     output.calls && [soft("Read as"), pre(output.calls)],
     output.reason && el("p", {}, output.reason),
     output.mismatches && table(["Pointer", "Expected", "Actual"], output.mismatches.map((row) => row.map((cell) => el("code", {}, cell)))),

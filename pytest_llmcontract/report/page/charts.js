@@ -78,3 +78,26 @@ function confusionChart({ rows, columns, counts }) {
     yaxis: namedAxis(rows, { title: { text: "expected" }, autorange: "reversed" }),
   });
 }
+
+const SERIES = ["#4f9bd9", "#e8a33d", "#a678c9", "#2e9e62", "#8a94a6", "#d9534f"];
+const titled = (text, more = {}) => ({ title: { text }, gridcolor: colour("line"), zerolinecolor: colour("line"), automargin: true, ...more });
+
+function riskChart(arms) {
+  const traces = arms.flatMap(({ name, risk: { points, chosen } }, index) => {
+    const color = SERIES[index % SERIES.length];
+    const curve = { name: label(name), mode: points.length > 1 ? "lines" : "markers", line: { color }, x: points.map((point) => point[1]), y: points.map((point) => point[2]) };
+    // Thresholds are written beside the first curve only, and far enough apart to be read.
+    const step = Math.max(...curve.x) / 5;
+    const marked = index ? [] : points.filter((point, n) => n && Math.floor(point[1] / step) > Math.floor(points[n - 1][1] / step));
+    const marks = (found, size, textposition, prefix = "") => ({
+      mode: "markers+text", showlegend: false, marker: { color, size }, textposition, cliponaxis: false,
+      x: found.map((point) => point[1]), y: found.map((point) => point[2]), text: found.map((point) => prefix + point[0]),
+    });
+    return [curve, marks(marked, 5, "top left"), marks(chosen ? [chosen] : [], 12, "bottom right", "below: ")];
+  });
+  return chart(300, traces, {
+    showlegend: arms.length > 1, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, margin: { l: 14, r: 14, t: 20, b: 22 },
+    xaxis: titled("Coverage: outputs that are answers", { tickformat: ".0%", range: [0, 1.02] }),
+    yaxis: titled("Risk: answers that are wrong", { tickformat: ".0%", rangemode: "tozero" }),
+  });
+}

@@ -39,6 +39,13 @@ function abstention(suite) {
   return rows.length > 0 && section("Abstention", table(["Arm", "Cases", "Abstained", "Right", "Wrong", "Not valid"], rows));
 }
 
+function riskAndCoverage(suite) {
+  const arms = suite.arms.filter((arm) => arm.risk);
+  return arms.length > 0 && section("Risk against coverage",
+    soft("Each point is one threshold: answers less probable than it are handed over. To choose one with a guarantee, run llmcontract threshold."),
+    riskChart(arms));
+}
+
 function toolCalls(suite) {
   const arms = suite.arms.filter((arm) => arm.tools?.taken.length);
   const code = (text) => el("code", {}, text);
@@ -82,7 +89,7 @@ function suiteView(suite) {
     verdicts(suite, browser),
     section("Outcomes by arm", outcomeChart(suite.arms), table(suite.metrics[0], suite.metrics.slice(1))),
     byArm(suite, "Accuracy by slice", "Slice", (arm) => arm.slices),
-    flips(suite, browser), abstention(suite), toolCalls(suite), fields(suite), changes(suite), browser.element,
+    flips(suite, browser), abstention(suite), riskAndCoverage(suite), toolCalls(suite), fields(suite), changes(suite), browser.element,
   ];
 }
 

@@ -32,7 +32,7 @@ class LlamaSequences:
         source = settings.source
         self._model = LlamaModel(gguf_path(source), on_gpu=settings.device != "cpu")
         self.tokenizer = self._model.tokenizer() if source.is_gguf else checkpoint_tokenizer(source.path)
-        self.context_length = self._model.context_length
+        self.context_length, self.weight_bytes = self._model.context_length, self._model.size
         self._cache: Cache
         self._lengths: dict[int, int] = {}
         self._prefix_tokens: Sequence[int] = ()
@@ -153,6 +153,11 @@ class NumpyLogits:
         if np.isnan(scores[token]):
             raise UserError(NOT_NUMBERS)
         return token
+
+    def logprob(self, row: int, token: int, allowed: NDArray[np.bool_] | None) -> float:
+        scores = self._scores[row] if allowed is None else self._scores[row][allowed]
+        top = scores.max()
+        return float(self._scores[row, token] - top - np.log(np.exp(scores - top).sum()))
 
     def scores(self, row: int) -> NDArray[np.float32]:
         return np.asarray(self._scores[row])

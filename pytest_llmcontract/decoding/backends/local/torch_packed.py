@@ -55,7 +55,7 @@ class _Layout:
 class PackedSequences:
     def __init__(self, network: Any, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.context_length = context_length(network)
+        self.context_length, self.weight_bytes = context_length(network), int(network.get_memory_footprint())
         self._network = network
         self._device: torch.device = network.device
         transformers.AttentionInterface.register(_IMPLEMENTATION, self._attend)

@@ -45,7 +45,7 @@ class _Batch:
 class PaddedSequences:
     def __init__(self, network: Any, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.context_length = context_length(network)
+        self.context_length, self.weight_bytes = context_length(network), int(network.get_memory_footprint())
         self._network = network
         self._config = network.config.get_text_config(decoder=True)
         self._parameters = inspect.signature(network.forward).parameters

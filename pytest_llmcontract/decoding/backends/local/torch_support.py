@@ -50,6 +50,10 @@ def _gumbel(noise: Noise, like: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(like).exponential_(generator=random).clamp_(min=1e-30).log_().mul_(-noise.temperature)
 
 
+def _masked(scores: torch.Tensor, allowed: NDArray[np.bool_] | None) -> torch.Tensor:
+    return scores if allowed is None else scores.where(torch.from_numpy(allowed).to(scores.device), -torch.inf)
+
+
 class TorchLogits:
     """Scores stay on the device. Noise is drawn there, masks go there, and token IDs come back."""
 
@@ -66,9 +70,10 @@ class TorchLogits:
         scores = self._scores[row]
         if noise is not None:
             scores = scores + _gumbel(noise, scores)
-        if allowed is not None:
-            scores = scores.where(torch.from_numpy(allowed).to(scores.device), -torch.inf)
-        return int(scores.argmax())
+        return int(_masked(scores, allowed).argmax())
+
+    def logprob(self, row: int, token: int, allowed: NDArray[np.bool_] | None) -> float:
+        return float(self._scores[row, token] - _masked(self._scores[row], allowed).logsumexp(0))
 
     def scores(self, row: int) -> NDArray[np.float32]:
         return self._scores[row].cpu().numpy()

@@ -4,8 +4,10 @@ import dataclasses
 import json
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 
+from pytest_llmcontract.decoding.backends.remote import logprobs
 from pytest_llmcontract.decoding.backends.remote.cut_prompts import CutPromptCheck
 from pytest_llmcontract.decoding.backends.remote.dropped_tools import DroppedToolsCheck
 from pytest_llmcontract.decoding.backends.remote.endpoint import (
@@ -114,7 +116,8 @@ class Caller:
 
     def _ask(self, request: Request) -> tuple[Call, Reply]:
         room = request.max_tokens + (self._reasoning.max_tokens if self._reasoning else 0)
-        call = Call(request.messages, room, {"temperature": request.temperature, "top_p": 1, "seed": request.seed})
+        sampling = {"temperature": request.temperature, "top_p": 1, "seed": request.seed}
+        call = Call(request.messages, room, sampling | (logprobs.PARAMETERS if request.probabilities else {}))
         if request.tools:
             return self._tools.send(call, request)
         return self._constraints.send(call, request.constraint) if request.constraint else (call, self._send(call))
@@ -145,6 +148,8 @@ class Caller:
             notes += [*call.tools.notes, *ignored_settings(reply, call.tools, request)]
         if generation.truncated and reply.is_blank and not (reply.calls or generation.unreadable):
             notes.append(_ONLY_THINKING)
+        if request.probabilities:
+            generation = logprobs.with_probabilities(generation, reply.logprobs, call.format)
         if call.format:
             if call.format.field.language == "schema" and reply.is_blank and not generation.truncated:
                 raise Refused("the reply has no content, which no schema allows")
@@ -154,7 +159,10 @@ class Caller:
 
     def _send_with_retries(self, call: Call) -> Reply:
         def once() -> Reply:
+            # Only the try that succeeds is timed, and no wait before it.
+            started = time.perf_counter()
             reply = self._endpoint.send(call)
+            reply = dataclasses.replace(reply, seconds=time.perf_counter() - started)
             reply = settled(reply, call) if call.tools else reply
             if reply.finish is Finish.FAILED:
                 raise Transient(f'the server ended the reply with "{self._secrets.quote(reply.finish_name)}"')

@@ -86,6 +86,8 @@ class Format:
     """Turns an answer in this format into an answer to the constraint itself."""
     notes: tuple[str, ...] = ()
     """How this differs from what the contract asks for."""
+    wrapped: bool = False
+    """Whether the model writes the answer inside an object."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,17 @@ class HostedDecoder:
             self._caller = self._caller or self._connect()
             yield from self._caller.generate(requests)
 
+    def list_price(self, prompt_tokens: int, tokens: int) -> float | None:
+        """What a call costs in dollars, by the table that comes with genai-prices. None for a model that it lacks."""
+        from genai_prices import Usage, calc_price
+
+        provider, _, name = self._settings.name.removeprefix("gateway/").partition(":")
+        try:
+            price = calc_price(Usage(input_tokens=prompt_tokens, output_tokens=tokens), name, provider_id=provider)
+        except LookupError:
+            return None
+        return float(price.total_price)
+
     def close(self) -> None:
         if self._caller:
             self._caller.close()

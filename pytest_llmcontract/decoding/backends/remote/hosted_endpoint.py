@@ -14,6 +14,7 @@ from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
 from pydantic_ai.settings import ModelSettings
 
+from pytest_llmcontract.decoding.backends.remote import logprobs
 from pytest_llmcontract.decoding.backends.remote.endpoint import (
     BadRequest,
     Call,
@@ -91,7 +92,10 @@ class HostedEndpoint:
         timeout = self._settings.timeout
         # The SDK's own retries would multiply ours.
         settings = cast(ModelSettings, {"max_tokens": call.max_tokens, "timeout": timeout, "max_retries": 0})
-        settings.update(cast(ModelSettings, call.sampling))
+        for name, value in call.sampling.items():
+            # Each model reads only the settings that are common, or that start with its provider's name.
+            names = [f"openai_{name}", f"google_{name}"] if name in logprobs.PARAMETERS else [name]
+            settings.update(cast(ModelSettings, dict.fromkeys(names, value)))
         messages, parameters = history(call.messages), request_parameters(call.format)
         if call.tools:
             self._settings.refuse_own_tools()
@@ -150,7 +154,8 @@ class HostedEndpoint:
     def _notes(self, call: Call, exchange: Exchange) -> tuple[str, ...]:
         notes = []
         sent = _setting_names(exchange.body) | _setting_names(self._settings.extra_body)
-        if exchange.body and (unsent := [name for name in call.sampling if _plain(name) not in sent]):
+        unsent = [name for name in call.sampling if _plain(name) not in sent and name not in logprobs.PARAMETERS]
+        if exchange.body and unsent:
             varying = ", so answers may differ from run to run" if "temperature" in unsent else ""
             notes.append(f"{self._settings.name} was not sent {' or '.join(unsent)}, which it does not take{varying}")
         if self._settings.template_args:

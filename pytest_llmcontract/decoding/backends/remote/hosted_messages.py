@@ -1,9 +1,12 @@
 """Our messages as pydantic-ai's, and its response as our reply."""
 
+from itertools import zip_longest
+
 from pydantic_ai import messages as parts
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 
 from pytest_llmcontract.decoding.backends.remote.endpoint import Refused
+from pytest_llmcontract.decoding.backends.remote.logprobs import read_logprobs
 from pytest_llmcontract.decoding.backends.remote.wire_json import as_written, objects_under
 from pytest_llmcontract.decoding.replies import Finish, Reply, WrittenCall
 from pytest_llmcontract.values import Json, Message
@@ -83,7 +86,28 @@ def read_response(response: ModelResponse, *, answer_in_tool_call: bool) -> Repl
         prompt_tokens=_count(response.usage.input_tokens),
         completion_tokens=_count(response.usage.output_tokens),
         served_model=response.model_name if isinstance(response.model_name, str) else None,
+        logprobs=read_logprobs(_logprobs(response)),
     )
+
+
+def _logprobs(response: ModelResponse) -> Json:
+    """In OpenAI's form. Its Responses API has them with each text, and Google has a form of its own."""
+    texts = [part for part in response.parts if isinstance(part, parts.TextPart)]
+    in_texts = [token for part in texts for token in (part.provider_details or {}).get("logprobs") or ()]
+    found = (response.provider_details or {}).get("logprobs") or in_texts
+    if not isinstance(found, dict):
+        return found
+
+    def token(candidate: Json) -> Json:
+        # Protocol buffers leave out a value of 0.
+        return {"token": candidate["token"] or "", "logprob": candidate["log_probability"] or 0}
+
+    pairs = zip_longest(found["chosen_candidates"] or (), found["top_candidates"] or ())
+    return [
+        token(taken) | {"top_logprobs": list(map(token, (top and top["candidates"]) or ()))}
+        for taken, top in pairs
+        if taken
+    ]
 
 
 def _count(tokens: object) -> int | None:

@@ -9,10 +9,12 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import BadRequest, Cal
 from pytest_llmcontract.decoding.replies import Reply
 
 # The least missed comes first: of "temperature and top_p cannot both be set", top_p is the one to go.
-PARAMETERS = ("top_p", "seed", "max_tokens", "temperature")
+PARAMETERS = ("top_logprobs", "logprobs", "top_p", "seed", "max_tokens", "temperature")
 
 _FEW_TOKENS = 16
 _CHANGES = {
+    "top_logprobs": "it was left out, and probabilities are as the server gives them",
+    "logprobs": "there are no probabilities",
     "top_p": "it was left out",
     "seed": "it was left out, and a sampled answer cannot be repeated",
     "max_tokens": "max_completion_tokens was sent in its place",
@@ -27,11 +29,11 @@ class ParameterAdapter:
         self._send = send
         self._adaptable = adaptable
         self._lock = threading.Lock()
-        self._refused: dict[tuple[float | None, int], tuple[str, ...] | BadRequest] = {}
-        """By temperature and token limit, since a server may refuse some values only."""
+        self._refused: dict[tuple[float | None, int, bool], tuple[str, ...] | BadRequest] = {}
+        """By temperature, token limit and whether it asks for logprobs, since a server may refuse some values only."""
 
     def send(self, call: Call) -> Reply:
-        settings = (call.sampling.get("temperature"), call.max_tokens)
+        settings = (call.sampling.get("temperature"), call.max_tokens, "logprobs" in call.sampling)
         known = self._refused.get(settings, ())
         refused = () if isinstance(known, BadRequest) else known
         try:
@@ -80,7 +82,8 @@ class ParameterAdapter:
         return None
 
     def _send_without(self, refused: Collection[str], call: Call) -> Reply:
-        sampling = {name: value for name, value in call.sampling.items() if name not in refused}
+        # Servers refuse top_logprobs without logprobs.
+        sampling = {k: v for k, v in call.sampling.items() if not {k, k.replace("top_log", "log")} & set(refused)}
         call = dataclasses.replace(call, sampling=sampling)
         if "max_tokens" in refused:
             call = dataclasses.replace(call, limit_name="max_completion_tokens")

@@ -66,7 +66,7 @@ def schema_format(field: Field, sent: SentSchema, constraint: Constraint, *notes
     elif sent.wrapped:
         changes.append(f'the schema has to describe an object, so the model wrote {{"{WRAPPER_KEY}": OUTPUT}}')
     read_back = partial(sent.read_back, bare_string=constraint.kind == "choices")
-    return Format(field, sent.schema, read_back, (*changes, *schema_changes(sent), *notes))
+    return Format(field, sent.schema, read_back, (*changes, *schema_changes(sent), *notes), sent.wrapped)
 
 
 def schema_changes(sent: SentSchema) -> list[str]:

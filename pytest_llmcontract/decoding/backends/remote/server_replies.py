@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from pytest_llmcontract.decoding.backends.remote.logprobs import read_logprobs
 from pytest_llmcontract.decoding.backends.remote.wire_json import as_written, read_json
 from pytest_llmcontract.decoding.replies import Finish, Reply, WrittenCall
 from pytest_llmcontract.values import Json
@@ -91,6 +92,7 @@ def read_completion(reply: Json) -> Reply:
     filled = [name for name in (*_CALL_FIELDS, "audio") if message.get(name)]
     usage = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
     counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    tokens = choice["logprobs"].get("content") if isinstance(choice.get("logprobs"), dict) else None
     return Reply(
         "".join(texts) if texts else None,
         finish,
@@ -104,7 +106,8 @@ def read_completion(reply: Json) -> Reply:
         fingerprint=_string(reply.get("system_fingerprint")),
         notes=(_ODD_COUNTS,) if any(count != _count(count) for count in counts) else (),
         calls=_calls(message),
-        transcript=_transcript(choice.get("logprobs")),
+        transcript=_transcript(tokens),
+        logprobs=read_logprobs(tokens),
     )
 
 
@@ -140,8 +143,7 @@ def _call(function: Json) -> WrittenCall:
     return WrittenCall(function["name"], text)
 
 
-def _transcript(logprobs: Json) -> str | None:
-    tokens = logprobs.get("content") if isinstance(logprobs, dict) else None
+def _transcript(tokens: Json) -> str | None:
     if not (tokens and isinstance(tokens, list)):
         return None
     return "".join(_string(token.get("token")) or "" for token in tokens if isinstance(token, dict))
