@@ -176,4 +176,44 @@ def tools(folder):
     )
 
 
-WORKLOADS = {workload.__name__: workload for workload in (tickets, gsm8k, registry, schemas, tools)}
+def _clinc(name):
+    with (Path(os.environ["LLMCONTRACT_DATA"]) / "clinc" / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def intent_contract():
+    """A system prompt of about 1,400 tokens: CLINC150's intents, with an example for every second one."""
+    examples = {row["intent"]: row["text"] for row in _clinc("examples.csv")[::-1] if row["intent"] != "oos"}
+    lines = [f"{intent}: {text}" if n % 2 else intent for n, (intent, text) in enumerate(sorted(examples.items()))]
+    system = "Reply with the intent of the request, and nothing else. The intents, some with an example, are:\n"
+    prompt = {"system": system + "\n".join(lines), "user": "{{ text }}"}
+    return {"prompt": prompt, "output": {"choices": sorted(examples)}}
+
+
+def intent_cases():
+    rows = (row for row in _clinc("validation.csv") if row["intent"] != "oos")
+    return [{"id": f"c{n}", "input": {"text": row["text"]}, "expect": row["intent"]} for n, row in enumerate(rows)]
+
+
+def intents(folder):
+    """One-word answers after a long system prompt."""
+    inputs = [case["input"] for case in random.Random(0).sample(intent_cases(), CASES)]
+    return _suite(intent_contract(), inputs, ["constrained"], 12)
+
+
+def documents(folder):
+    """Short JSON about a document of about 1,000 tokens, which is new in each case. There are fewer cases."""
+    chance, inputs = random.Random(0), []
+    for _ in range(CASES // 8):
+        entries = (map(chance.choice, (_PEOPLE, range(2, 99), _FOODS, _CITIES)) for _ in range(76))
+        notes = ["{} sent {} crates of {} to {}.".format(*entry) for entry in entries]
+        inputs.append({"log": " ".join(notes)})
+    prompt = {
+        "system": "Report the last entry of the log, in JSON that meets this schema: {{ schema }}",
+        "user": "{{ log }}",
+    }
+    schema = _closed(sender={"enum": _PEOPLE}, crates={"type": "integer"}, city={"enum": _CITIES})
+    return _suite({"prompt": prompt, "output": {"schema": schema}}, inputs, ["constrained"], 48)
+
+
+WORKLOADS = {each.__name__: each for each in (tickets, intents, documents, gsm8k, registry, schemas, tools)}

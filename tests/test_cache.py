@@ -10,6 +10,7 @@ from projects import closed, contract, numbered, replies
 from tiny_models import ask, make_checkpoint
 
 from pytest_llmcontract import Constraint, Generation, Model
+from pytest_llmcontract.decoding import prefix_store
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.models.file_hashes import model_home
@@ -128,3 +129,18 @@ def test_format_1_loses_only_the_empty_texts_that_may_have_been_errors(filled):
         cache.put("empty", Generation(""))
     with closing(GenerationCache(filled)) as cache:
         assert cache.get("empty") == Generation("")
+
+
+def test_prefix_files_stay_under_their_cap_and_cannot_stand_in_for_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(prefix_store, "MAX_BYTES", 3 * (100 + 32))
+    store = prefix_store.PrefixStore(tmp_path, "model")
+    for number in range(3):
+        store.put([number], bytes([number]) * 100)
+        os.utime(store._path([number]), (number, number))
+    assert store.get([0]) == bytes(100)
+    store.put([3], b"3" * 100)
+    store.put([4], bytes(400))
+    assert [number for number in range(5) if store.get([number])] == [0, 2, 3]
+    store._path([2]).replace(store._path([3]))
+    store._path([0]).write_bytes(b"")
+    assert (store.get([3]), store.get([0])) == (None, None)

@@ -12,10 +12,17 @@ from pathlib import Path
 
 import pytest
 from projects import case, closed, contract
-from tiny_models import SMOL, answers, ask, generate
+from tiny_models import SMOL, answers, ask, generate, generate_here
 
 from pytest_llmcontract import Constraint, Model
+from pytest_llmcontract.decoding.backends.local import llama_cache, llama_cpp
 from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.decoding.local_settings import LocalSettings
+from pytest_llmcontract.decoding.model_worker import ModelWorker
+from pytest_llmcontract.decoding.prefix_store import PrefixStore
+from pytest_llmcontract.models.gguf_store import make_gguf
+from pytest_llmcontract.models.resolve import resolve
+from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.values import Reasoning
 
 pytestmark = pytest.mark.real_model
@@ -100,6 +107,49 @@ def test_an_answer_is_the_same_alone_or_in_any_batch(quantisation):
     assert not any(each.error for each in together)
     assert answers(SMOL + quantisation, [requests[n] for n in order], batch=5) == [together[n] for n in order]
     assert answers(SMOL + quantisation, requests[::2], batch=1) == together[::2]
+
+
+LONG_SYSTEM = " ".join(f"Rule {n}: reply to a ticket of kind {n * 7 % 31} with one word." for n in range(21))
+
+
+def after_a_long_prompt():
+    """Questions from 1 to over 64 tokens, after two long prompts that end at different places in their tiles."""
+    return [
+        ask("Help" + " me now" * words, LONG_SYSTEM + " Be brief." * (n % 3 == 0), probabilities=True, max_tokens=3)
+        for n, words in enumerate([0, 1, 2, 5, 5, 8, 12, 13, 13, 20, 28, 29, 30, 40])
+    ]
+
+
+@pytest.mark.parametrize("quantisation", ["", ":Q4_K_M"])
+def test_short_questions_after_a_long_prompt_are_the_same_to_the_bit_in_any_batch(quantisation):
+    requests = after_a_long_prompt()
+    together = answers(SMOL + quantisation, requests)
+    assert all(each.probability for each in together)
+    assert answers(SMOL + quantisation, requests[::-1], batch=1) == together[::-1]
+    assert answers(SMOL + quantisation, requests[1::2], batch=3) == together[1::2]
+
+
+def test_a_long_prompt_is_read_from_disk_and_a_bad_file_is_a_miss(tmp_path, monkeypatch):
+    read = []
+    decode = llama_cache.Cache.decode
+    monkeypatch.setattr(llama_cache.Cache, "decode", lambda cache, rows: read.extend(rows) or decode(cache, rows))
+    source = resolve(SMOL, Progress())
+    list(make_gguf(source))
+
+    def run(requests, model="m"):
+        read.clear()
+        settings = LocalSettings(source, prefix_store=PrefixStore(tmp_path, model))
+        found = generate_here(ModelWorker(f"{llama_cpp.__name__}:LlamaSequences", settings), requests)
+        return found, any(row.position == 200 for row in read)
+
+    requests = [each for each in after_a_long_prompt() if each.messages[0]["content"] == LONG_SYSTEM]
+    short, long = requests[:1], requests[-1:]
+    (first, *_, last), has_read = run([*requests[:2], *long])
+    (file,) = tmp_path.iterdir()
+    assert has_read and run([*short, *long]) == ([first, last], False) and run(long) == ([last], False)
+    assert run(short, model="other weights") == ([first], True)
+    file.write_bytes(file.read_bytes()[:-9] + b"123456789")
+    assert run(short) == ([first], True)
 
 
 def test_an_aligned_arm_returns_the_callers_form(project):

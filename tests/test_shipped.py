@@ -10,7 +10,7 @@ from pytest_llmcontract.suite.suite import read_suite
 from pytest_llmcontract.values import UserError
 
 SUITES = Path(__file__).parents[1] / "suites"
-NEED_DATA = ("bfcl", "far", "gsm8k", "prose", "snips")
+NEED_DATA = ("bfcl", "clinc", "far", "gsm8k", "prose", "snips")
 
 
 @pytest.mark.parametrize("path", sorted(SUITES.rglob("*.suite.yaml")), ids=lambda path: path.name)

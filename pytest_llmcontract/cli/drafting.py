@@ -60,7 +60,7 @@ def draft_cases(
                 "the suite has all of these inputs already" if raw.known else "there are no inputs"
             )
         progress = Progress(sys.stderr)
-        decoders = Decoders(settings.batch, progress, None, project.extensions.decoder)
+        decoders = Decoders(settings.batch, progress, None, project.extensions.decoder, settings.cache)
         with closing(decoders), closing(GenerationCache(settings.cache)) as cache:
             results = _answers(raw.cases, arm, Generator(cache, progress), decoders)
         # What the model could not answer needs a person most, and then what it is least sure of.

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 
 from pytest_llmcontract.decoding import backends
 from pytest_llmcontract.decoding.backends import BACKENDS, Resources, choose_backend
@@ -19,8 +20,9 @@ class Decoders:
         progress: Progress | None = None,
         process: int | None = None,
         outside_backend: Callable[[Model], Decoder | None] = lambda model: None,
+        cache: Path | None = None,
     ) -> None:
-        self._resources = Resources(batch, progress or Progress(), process)
+        self._resources = Resources(batch, progress or Progress(), process, cache)
         self._outside_backend = outside_backend
         self._started: dict[Model, Decoder | UserError] = {}
 

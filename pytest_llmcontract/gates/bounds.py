@@ -61,5 +61,5 @@ def for_one_of(tries: int, gate: GateConfig) -> GateConfig:
     """Bonferroni's correction: so many tries together pass by luck no more often than one alone would."""
     if gate.confidence is None:
         return gate
-    raised = {"confidence": round(1 - (1 - gate.confidence) / tries, 12), "tries": tries}
+    raised = {"confidence": min(round(1 - (1 - gate.confidence) / tries, 12), 1 - 1e-12), "tries": tries}
     return AppliedGate.model_validate(gate.given() | raised)

@@ -7,7 +7,7 @@ piece of evidence. A case that shares no cluster is a cluster of its own, with a
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -42,6 +42,11 @@ class Estimate:
         return self.interval_at(level, 1) if self.interval_at else None
 
 
+def kish(sizes: Collection[int]) -> float:
+    """Kish's effective sample size: the number of clusters if they are equal, and fewer if some weigh more."""
+    return sum(sizes) ** 2 / sum(map(mul, sizes, sizes)) if sizes else 0
+
+
 @dataclass(frozen=True)
 class Tally:
     total: Exact
@@ -55,9 +60,7 @@ class Tally:
 
     @cached_property
     def effective_n(self) -> float:
-        """Kish's effective sample size: the number of clusters if they are equal, and fewer if some weigh more."""
-        sizes = self.by_cluster.values()
-        return sum(sizes) ** 2 / sum(map(mul, sizes, sizes))
+        return kish(self.by_cluster.values())
 
     @cached_property
     def correction(self) -> float:

@@ -1,7 +1,7 @@
 """Decides each gate. This is the only place where a threshold meets a result."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
@@ -47,6 +47,8 @@ class GateResult:
     """As in an Estimate."""
     obstacle: str | None = None
     """What kept the gate from being decided, if the results themselves do not show it."""
+    is_open: bool | None = None
+    """True where the run stopped early, and more cases could still have given this gate a verdict."""
     slice: str | None = None
     """With `each`, the figures above are the worst slice's."""
     slices: Mapping[str, "GateResult"] = field(default_factory=dict)
@@ -66,9 +68,18 @@ def counted_cases(suite: Suite, gate: GateConfig) -> list[Case]:
     return [c for c in suite.cases if c.role == "counted" and (not gate.where or selects(gate, tag_values(c.tags)))]
 
 
+def cases_by_slice(gate: GateConfig, cases: Iterable[Case]) -> dict[str, list[Case]]:
+    """A gate with no `each` has one slice, with no name."""
+    slices: dict[str, list[Case]] = {}
+    for case in cases:
+        for name in tag_values(case.tags).get(fold(gate.each), ()) if gate.each else [""]:
+            slices.setdefault(name, []).append(case)
+    return slices
+
+
 def counted(gate: GateConfig, results: Sequence[Result], slice_name: str | None = None) -> list[Result]:
     chosen = [result for result in results if result.role == "counted" and selects(gate, result.tags)]
-    return chosen if slice_name is None else _by_slice(gate, chosen).get(slice_name, [])
+    return chosen if slice_name is None else by_slice(gate, chosen).get(slice_name, [])
 
 
 def metric_of(gate: GateConfig) -> Metric:
@@ -82,14 +93,17 @@ def decide(
     own, other = counted(gate, results), counted(gate, others)
     if obstacle and not any(result.outcome == "error" for result in own + other):
         return GateResult("inconclusive", reason=obstacle, obstacle=obstacle)
-    if not (gate.each and (mine := _by_slice(gate, own))):
+    if not (gate.each and (mine := by_slice(gate, own))):
         return _decide(gate, own, other)
-    theirs = _by_slice(gate, other)
-    slices = {name: _decide(gate, mine[name], theirs.get(name, [])) for name in sorted(mine)}
+    theirs = by_slice(gate, other)
+    return worst_slice(gate, {name: _decide(gate, mine[name], theirs.get(name, [])) for name in sorted(mine)})
 
-    def rank(name: str) -> tuple[int, bool, float]:
+
+def worst_slice(gate: GateConfig, slices: Mapping[str, GateResult]) -> GateResult:
+    def rank(name: str) -> tuple[int, bool, bool, float]:
         verdict = slices[name]
-        return _SEVERITY[verdict.verdict], verdict.lacks_baseline, bounds.margin(gate, verdict.value or 0)
+        margin = bounds.margin(gate, verdict.value or 0)
+        return _SEVERITY[verdict.verdict], bool(verdict.is_open), verdict.lacks_baseline, margin
 
     worst = min(slices, key=rank)
     return dataclasses.replace(slices[worst], slice=worst, slices=slices)
@@ -101,7 +115,7 @@ def awaiting_baseline(result: GateResult) -> GateResult:
     return GateResult("measured", reason=reason, lacks_baseline=True) if result.lacks_baseline else result
 
 
-def _by_slice(gate: GateConfig, results: Sequence[Result]) -> dict[str, list[Result]]:
+def by_slice(gate: GateConfig, results: Sequence[Result]) -> dict[str, list[Result]]:
     slices: dict[str, list[Result]] = {}
     tag = fold(gate.each or "")
     for result in results:

@@ -6,7 +6,7 @@ from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.contract.fields import check_field
 from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.gates.attainable import why_it_cannot_fail, why_it_cannot_pass
-from pytest_llmcontract.gates.gate_result import counted_cases, metric_of
+from pytest_llmcontract.gates.gate_result import cases_by_slice, counted_cases, metric_of
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.languages import pointer, schemas
 from pytest_llmcontract.loading.config import GateConfig
@@ -14,7 +14,6 @@ from pytest_llmcontract.loading.tables import fold
 from pytest_llmcontract.loading.tags import tag_values
 from pytest_llmcontract.suite.suite import ITEM_METRICS, Suite
 from pytest_llmcontract.support.text import unknown
-from pytest_llmcontract.values import Case
 
 _TAKE_AT = ("accuracy", "macro_f1", "field_accuracy", "auroc", "calibration_error", *ITEM_METRICS)
 _NEEDS = {
@@ -60,13 +59,10 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
             "one right output among 99 broken ones would score 1"
         )
     yield from _where_faults(suite, gate)
-    slices: dict[str, list[Case]] = {}
-    for case in counted_cases(suite, gate):
-        names = tag_values(case.tags).get(fold(gate.each)) if gate.each else [""]
-        if not names:
-            yield f'case "{case.id}" ({case.place}) has no tag "{gate.each}"'
-        for name in names or ():
-            slices.setdefault(name, []).append(case)
+    counted = counted_cases(suite, gate)
+    for case in (case for case in counted if gate.each and not tag_values(case.tags).get(fold(gate.each))):
+        yield f'case "{case.id}" ({case.place}) has no tag "{gate.each}"'
+    slices = cases_by_slice(gate, counted)
     for name, cases in slices.items():
         if cause := why_it_cannot_pass(suite, gate, cases):
             where = f' where {gate.each} is "{name}"' if gate.each else ""

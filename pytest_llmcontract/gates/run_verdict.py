@@ -11,6 +11,7 @@ Status = Literal[
     "passed",
     "excused",  # A miss that a gate counts, a control arm's miss, or a known failure.
     "excluded",
+    "not_needed",  # The verdict was sure without it.
     "first_baseline",  # A gate with nothing to compare with, in the run that records its baseline.
     "failed",
     "error",

@@ -203,6 +203,7 @@ class SuiteConfig(Config):
     gates: dict[str, GateConfig] | None = None
     judge: JudgeConfig | None = Field(default=None, description="Its keys go before those of the contract's.")
     cluster: str | None = Field(default=None, description="Cases with one value of this tag are not independent.")
+    stop_early: bool = Field(default=False, description="Take cases in a random order, until the gates are settled.")
     probabilities: bool = Field(default=False, description="Record probabilities, even if no gate needs them.")
     lock: str | None = None
     lock_files: list[str] = Field(

@@ -70,7 +70,7 @@ class SuiteItem(pytest.Function, _Named):
         if self._decodes and not only_looking(self.config.option):
             self._pending = self._check()
             # pytest calls a failure during set-up an error, which is what these are.
-            if self._pending.status in ("error", "not_run", "excluded"):
+            if self._pending.status in ("error", "not_run", "excluded", "not_needed"):
                 self._conclude(self._pending)
 
     def runtest(self) -> None:

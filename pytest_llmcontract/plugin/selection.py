@@ -56,6 +56,7 @@ class Selection:
             elsewhere=chosen.by_plugin,
             outputs=chosen.outputs,
             cases_per_batch=cases_per_batch,
+            stop_when_red=self._config.option.maxfail == 1,
         )
 
     def _drops_silently(self, run: SuiteRun, chosen: _Chosen, *, collected: bool) -> bool:

@@ -5,15 +5,29 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_llmcontract.gates.baseline import Baseline
+from pytest_llmcontract.gates.early import Unseen
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.gates.locks.registration import Registration
 from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, decide_run
 from pytest_llmcontract.generation.conditions import conditions, differences
-from pytest_llmcontract.generation.generator import GenerationLog, LocalWork
+from pytest_llmcontract.generation.generator import CaseArm, GenerationLog, LocalWork
 from pytest_llmcontract.suite.arm import baseline_arm
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Json, Model, Result
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    """Where a suite's run stopped before its last case."""
+
+    used: frozenset[str]
+    """The cases on which the gates were decided."""
+    unseen: Mapping[str, Unseen]
+    """By gate."""
+    not_needed: frozenset[CaseArm] = frozenset()
+    red_gate: str | None = None
+    """The gate that could no longer pass, if that was the cause."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class SuiteReport:
     """The command that runs the suite, up to and including its path."""
     judging: GenerationLog = field(default_factory=GenerationLog)
     judge_errors: Sequence[JudgeErrors] = ()
+    stop: EarlyStop | None = None
 
     @cached_property
     def results(self) -> dict[str, list[Result]]:
@@ -47,6 +62,21 @@ class SuiteReport:
         for result in sorted([*self.fresh, *recorded], key=lambda r: (order[r.case], r.sample)):
             by_arm.setdefault(result.arm, []).append(result)
         return by_arm
+
+    def decided_on(self, arm: str) -> list[Result]:
+        """The arm's results that the gates count. A case that ran after an early stop is no part of the sample."""
+        return [each for each in self.results.get(arm, []) if not self.stop or each.case in self.stop.used]
+
+    @cached_property
+    def cases(self) -> dict[str, int]:
+        """How many the suite has, how many the arm under test answered, and how many an early stop spared it."""
+        tested = self.suite.tested.name
+        spared = sum(arm == tested for _, arm in self.stop.not_needed) if self.stop else 0
+        return {
+            "total": len(self.suite.cases),
+            "used": len({r.case for r in self.results[tested]}),
+            "not_needed": spared,
+        }
 
     @cached_property
     def failures(self) -> list[ItemOutcome]:

@@ -68,6 +68,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
         "failures": {
             each.name: each.message for each in report.failures if each.kind != "gate" or each.status == "error"
         },
+        "stop": phrases.stop_line(report),
         "notRun": [outcome.name for outcome in report.not_run],
         "verdict": report.verdict,
         "notes": [*map(phrases.judge_line, report.judge_errors), *phrases.machine_lines(report), *report.notes],
@@ -100,9 +101,10 @@ def _cases(report: SuiteReport) -> Json:
     messages: dict[tuple[str, str], int] = {}
     offers: dict[int, str] = {}
     cases: dict[str, Json] = {}
+    spared = report.stop.not_needed if report.stop else ()
     for arm_name, results in report.results.items():
         arm = report.suite.arms.get(arm_name)
-        for result in results:
+        for result in (each for each in results if (each.case, report.suite.tested.name) not in spared):
             case = report.suite.by_id[result.case]
             if case.id not in cases:
                 expect = jsontext.dumps(case.expect) if case.graded else None

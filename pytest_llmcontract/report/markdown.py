@@ -41,6 +41,8 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
         )
     if len(report.failures) > _SHOWN:
         yield f"{len(report.failures) - _SHOWN:,} more failures are in `report.html`."
+    if line := phrases.stop_line(report):
+        yield code(line)
     if report.not_run:
         yield f"**Did not run:** {code(some(outcome.name for outcome in report.not_run))}"
     if len(rows := phrases.metric_table(figures)) > 1:

@@ -8,7 +8,7 @@ from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.loading.config import GateConfig
-from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
 from pytest_llmcontract.report.summary import MetricFigures, SuiteSummary
 from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF
 from pytest_llmcontract.support.text import clip, plural, some
@@ -125,7 +125,7 @@ def _p(p: float) -> str:
 def culprits(report: SuiteReport, name: str, verdict: GateResult) -> list[Result]:
     """One output from each case that counts against the gate."""
     gate = report.suite.gates[name]
-    results = gate_result.counted(gate, report.results[gate.arm or ""], verdict.slice)
+    results = gate_result.counted(gate, report.decided_on(gate.arm or ""), verdict.slice)
     metric, limits = gate_result.metric_of(gate), bounds.bounds(gate)
     scorer, has_only_a_cap = metric.scorer, bool(limits) and not limits.keys() & set(bounds.LOWER)
     too_high = bool(metric.statistic) or (gate.metric != "regressions" and has_only_a_cap)
@@ -185,7 +185,19 @@ def run_line(report: SuiteReport) -> str:
     work = f"{report.log.generated:,} generated, {report.log.cached:,} cached"
     if judge := report.suite.judge:
         work += f"; judge {judge.model.name}: {report.judging.generated:,} asked, {report.judging.cached:,} cached"
+    if report.stop or report.suite.config.stop_early:
+        work += "; {used:,} of {total:,} cases used".format(**report.cases)
     return f"{model}: {work}; {_registered(report)}"
+
+
+def stop_line(report: SuiteReport) -> str | None:
+    if not (report.stop and (spared := report.cases["not_needed"])):
+        return None
+    return f"stopped early, since {why_it_stopped(report.stop)}: {plural(spared, 'case')} not needed, and not run"
+
+
+def why_it_stopped(stop: EarlyStop) -> str:
+    return f"gate[{stop.red_gate}] was surely red" if stop.red_gate else "every gate was settled"
 
 
 def _registered(report: SuiteReport) -> str:

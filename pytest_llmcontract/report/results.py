@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_llmcontract.report import folder as names
 from pytest_llmcontract.report import html, markdown
-from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
 from pytest_llmcontract.report.summary import Summary, rows
 from pytest_llmcontract.support import machine
 from pytest_llmcontract.support.files import encoded, write_text
@@ -59,7 +59,16 @@ def _suite(report: SuiteReport) -> Json:
         ],
         "samples": {name: arm.decoding.samples for name, arm in suite.arms.items()},
         "cases": [case.id for case in suite.cases],
+        "stop": report.stop and _stop(report.stop),
     }
+
+
+def _stop(stop: EarlyStop) -> Json:
+    not_needed: dict[str, list[str]] = {}
+    for case, arm in sorted(stop.not_needed):
+        not_needed.setdefault(arm, []).append(case)
+    unseen = {gate: vars(each) for gate, each in stop.unseen.items()}
+    return {"used": sorted(stop.used), "not_needed": not_needed, "unseen": unseen}
 
 
 def _git(project: Path) -> Json:

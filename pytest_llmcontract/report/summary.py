@@ -64,6 +64,8 @@ class SuiteSummary(TypedDict):
     not_run: list[str]
     notes: list[str]
     judge: NotRequired[JudgeSummary]
+    cases: NotRequired[dict[str, int]]
+    """Where the run could stop early: the `total`, and how many were `used` and `not_needed`."""
 
 
 class Summary(TypedDict):
@@ -110,6 +112,8 @@ def _suite(report: SuiteReport) -> SuiteSummary:
         "not_run": [outcome.name for outcome in report.not_run],
         "notes": list(report.notes),
     }
+    if report.stop or suite.config.stop_early:
+        figures["cases"] = report.cases
     if suite.judge:
         checks = [
             vars(each) | {"accepted": len(each.accepted), "refused": len(each.refused)} for each in report.judge_errors

@@ -33,12 +33,14 @@ def _verdicts(report: SuiteReport) -> Iterator[Line]:
                 f"  {phrases.gate_line(name, gate, verdict)}",
                 None if verdict.verdict == "measured" else _COLOURS[verdict.verdict],
             )
-            if verdict.red or gate.versus == BASELINE:
+            if verdict.red or verdict.reason or gate.versus == BASELINE:
                 yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(report, name, verdict))
     if failed := [outcome.name for outcome in report.failures if outcome.kind not in ("gate", "baseline_update")]:
         yield f"  failed: {some(failed)}", "red"
     for outcome in (outcome for outcome in report.outcomes if outcome.kind == "baseline_update"):
         yield f"  {outcome.message}", "green" if outcome.status == "passed" else "red"
+    if line := phrases.stop_line(report):
+        yield f"  {line}", None
     if report.not_run:
         yield f"  {phrases.not_run_line(report)}", "yellow"
     if report.verdict == "measured":

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pytest_llmcontract.contract.operators import expects_no_item
 from pytest_llmcontract.gates.bounds import AppliedGate
-from pytest_llmcontract.gates.gate_result import awaiting_baseline, decide
+from pytest_llmcontract.gates.early import Unseen, decide_early
+from pytest_llmcontract.gates.gate_result import awaiting_baseline
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.report import folder as names
@@ -81,7 +82,7 @@ def _faults(folder: Path) -> Iterator[str]:
         results = rows.get(suite["path"], {})
         for fault in [
             *_row_faults(plans[suite["path"]], results),
-            *_summary_faults(suite, results, summary["verdict"]),
+            *_summary_faults(suite, results, summary["verdict"], plans[suite["path"]].get("stop")),
         ]:
             yield f"{suite['path']}: {fault}"
     if summary["verdict"] == "incomplete" or summary["problems"] or any(each["not_run"] for each in summary["suites"]):
@@ -90,22 +91,26 @@ def _faults(folder: Path) -> Iterator[str]:
 
 def _row_faults(plan: Json, results: dict[str, list[Result]]) -> Iterator[str]:
     for arm, samples in plan["samples"].items():
-        wanted = Counter((case, sample) for case in plan["cases"] for sample in range(samples))
+        spared = set(plan["stop"]["not_needed"].get(arm, ())) - set(plan["stop"]["used"]) if plan.get("stop") else ()
+        wanted = Counter((case, sample) for case in plan["cases"] if case not in spared for sample in range(samples))
         found = Counter((result.case, result.sample) for result in results.get(arm, []))
         for what, rows in (("is missing the row", wanted - found), ("has an extra row", found - wanted)):
             if rows:
                 yield f'arm "{arm}" {what} of {some(case for case, _ in rows)}'
 
 
-def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str) -> Iterator[str]:
+def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str, stop: Json) -> Iterator[str]:
     for arm, stated in suite["arms"].items():
         yield from _differences(f'arm "{arm}"', arm_figures(results.get(arm, []), stated["metrics"]), stated)
     red = bool(suite["failures"] or suite["not_run"])
+    used = set(stop["used"]) if stop else None
     for name, stated in suite["gates"].items():
         gate = AppliedGate(**stated["rule"])
-        decided = decide(
-            gate, results.get(gate.arm or "", []), results.get(other_side(gate) or "", []), stated["obstacle"]
+        own, others = (
+            [result for result in results.get(arm or "", []) if used is None or result.case in used]
+            for arm in (gate.arm, other_side(gate))
         )
+        decided = decide_early(gate, own, others, stated["obstacle"], Unseen(**stop["unseen"][name]) if stop else None)
         if verdict != "pass" and stated["verdict"] == "measured":
             decided = awaiting_baseline(decided)
         yield from _differences(f'gate "{name}"', gate_figures(decided), stated)

@@ -31,16 +31,16 @@ def compare(path: Path, runs: Mapping[str, Settings], extensions: Extensions, pr
     candidates: list[Candidate] = []
     first: Sequence[Result] = ()
     suite: Suite | None = None
-    batch = next(iter(runs.values())).batch
+    common = next(iter(runs.values()))
     # One set for all, so that a judge, a control arm or a baseline is loaded once too.
-    with closing(Decoders(batch, progress, None, extensions.decoder)) as decoders:
+    with closing(Decoders(common.batch, progress, None, extensions.decoder, common.cache)) as decoders:
         for number, (name, settings) in enumerate(runs.items(), 1):
             folder = f"{CANDIDATES}/{number}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)[-60:].strip('-.')}"
             settings = dataclasses.replace(settings, out=settings.out / folder, candidates=len(runs))
             mark_incomplete(settings.out)
             try:
                 with closing(Run(settings, extensions, progress, SharedRunState())) as run:
-                    concluded = run.run_whole(path, decoders)
+                    concluded = run.run_whole(path, decoders, every_case=True)
             except UserError as error:
                 candidates.append(Candidate(name, "fail", [str(error)], did_run=False))
                 continue

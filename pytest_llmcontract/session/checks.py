@@ -83,6 +83,9 @@ def _case(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     results = run.results([(case.id, item.arm)], decoders)
     if outcome := unusable(run, item, case, results):
         return outcome
+    if not results:
+        assert run.stop
+        return _outcome(item, "not_needed", f"not needed: {phrases.why_it_stopped(run.stop)}")
     misses, is_tested = [result for result in results if result.missed], item.arm == run.suite.tested.name
     if not misses and is_tested and case.role == "known_failure":
         cure = 'Replace its known_failure with "must_pass: true".'
@@ -106,6 +109,9 @@ def _gate(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     result, report = run.gate(item.gate, decoders)
     missed = any(each.missed for each in report.results[run.suite.tested.name])
     passed = ItemOutcome(item.name, item.kind, "passed", bounded=bool(bounds.bounds(gate)), missed=missed)
+    if result.is_open:
+        assert run.stop and run.stop.red_gate
+        return _outcome(item, "not_needed", f"not decided: {phrases.why_it_stopped(run.stop)}")
     if not result.red:
         return (
             passed._replace(status="first_baseline", message=result.reason or "") if result.lacks_baseline else passed

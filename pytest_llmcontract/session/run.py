@@ -47,12 +47,12 @@ class Run:
         return found
 
     def make_decoders(self, process: int | None = None) -> Decoders:
-        return Decoders(self.settings.batch, self._progress, process, self._extensions.decoder)
+        return Decoders(self.settings.batch, self._progress, process, self._extensions.decoder, self.settings.cache)
 
-    def run_whole(self, path: Path, decoders: GetDecoder) -> RunReport:
+    def run_whole(self, path: Path, decoders: GetDecoder, *, every_case: bool = False) -> RunReport:
         """Runs every item of one suite."""
         run = self.open_suite(path)
-        run.plan(run.items)
+        run.plan(run.items, every_case=every_case)
         return self.conclude({run: {item.name: check(run, item, decoders) for item in run.items}})
 
     def conclude(self, ran: Mapping[SuiteRun, Mapping[str, ItemOutcome]], problems: Sequence[str] = ()) -> RunReport:

@@ -12,7 +12,8 @@ from types import TracebackType
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.gates import bounds, obstacles
 from pytest_llmcontract.gates.baseline import Baseline, read_baseline
-from pytest_llmcontract.gates.gate_result import GateResult, awaiting_baseline, counted_cases, decide
+from pytest_llmcontract.gates.early import decide_early
+from pytest_llmcontract.gates.gate_result import GateResult, awaiting_baseline, counted_cases
 from pytest_llmcontract.gates.judge_errors import JudgeErrors, measure_judge
 from pytest_llmcontract.gates.locks.lock_file import is_registered
 from pytest_llmcontract.gates.locks.registration import Registrar, Registration
@@ -23,13 +24,15 @@ from pytest_llmcontract.grading.grader import Grader, PluginMetric
 from pytest_llmcontract.grading.judge import AskJudge, Judge
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.loading.config import GateConfig
-from pytest_llmcontract.report.data import SuiteReport
+from pytest_llmcontract.report.data import EarlyStop, SuiteReport
 from pytest_llmcontract.report.notes import notes
 from pytest_llmcontract.session.batch import BatchResults, run_batch
 from pytest_llmcontract.session.expectations import ExpectationCheck, check_expectations
 from pytest_llmcontract.session.items import Item, is_required, items_of
+from pytest_llmcontract.session.schedule import Schedule, shuffled_clusters
 from pytest_llmcontract.session.settings import Settings
 from pytest_llmcontract.session.shared_state import Key, SharedRunState
+from pytest_llmcontract.session.stopping import Stopper
 from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.suite.suite import Suite, other_side
 from pytest_llmcontract.support.files import digest
@@ -44,6 +47,7 @@ _REGISTRATION = Key[Registration]("registration")
 _EXPECTATIONS = Key[ExpectationCheck]("expectations")
 _JUDGE_ERRORS = Key[list[JudgeErrors]]("judge errors")
 _JUDGING = Key[GenerationLog]("judging")
+_LOOK = Key[EarlyStop | None]("look")
 _DESELECTED = Key[frozenset[str]]("deselected")
 
 
@@ -77,8 +81,11 @@ class SuiteRun:
         self._state, self._file = services.state, suite.path
         named = {gate.metric: metrics[gate.metric] for gate in suite.gates.values() if gate.metric in metrics}
         self._grader = Grader(named, suite.clusters, suite.counted_arrays)
-        self._batch_of: dict[CaseArm, int] = {}
-        self._batches: list[list[CaseArm]] = []
+        self._schedule = Schedule(suite, CASES_PER_BATCH)
+        self._stopper: Stopper | None = None
+        self.stop: EarlyStop | None = None
+        self._decoded = 0
+        """Where the run may stop early, how many batches it has been through."""
         self._crashes: dict[int, tuple[Exception, TracebackType | None]] = {}
         self._results: dict[CaseArm, list[Result]] = {}
 
@@ -90,42 +97,76 @@ class SuiteRun:
         elsewhere: Sequence[Item] = (),
         outputs: Iterable[CaseArm] = (),
         cases_per_batch: int = CASES_PER_BATCH,
+        stop_when_red: bool = False,
+        every_case: bool = False,
     ) -> None:
         """Every process of a run comes to the same batches, and each batch is decoded by one of them.
 
         `deselected` names the items that were left out on purpose. Those `elsewhere` are run by another shard, so
         their gates still excuse misses. `outputs` are wanted besides those that the items need.
+        `stop_when_red` is pytest's -x, and `every_case` turns the suite's `stop_early` off.
         """
         self._state.once(_DESELECTED, self._file, lambda: frozenset(deselected))
         self.excusing_gates = [self.suite.gates[item.gate] for item in [*selected, *elsewhere] if item.kind == "gate"]
+        outputs = frozenset(outputs)
         wanted = {*outputs, *((item.case.id, item.arm) for item in selected if item.case)}
         wanted.update(*(self._outputs_of(self.suite.gates[item.gate]) for item in selected if item.kind == "gate"))
-        wanted_cases = {case for case, _ in wanted}
-        cases = [case.id for case in self.suite.cases if case.id in wanted_cases]
-        for first in range(0, len(cases), cases_per_batch):
-            batch = [(case, arm) for case in cases[first : first + cases_per_batch] for arm in self.suite.every_arm]
-            self._batches.append([output for output in batch if output in wanted])
-            self._batch_of |= dict.fromkeys(self._batches[-1], len(self._batches) - 1)
+        suite, gates = self.suite, [item.gate for item in selected if item.kind == "gate"]
+        self._schedule = schedule = Schedule(suite, cases_per_batch)
+        may_stop = not self.settings.update_baseline and any(bounds.bounds(suite.gates[name]) for name in gates)
+        if may_stop and suite.config.stop_early and not every_case:
+            self._stopper = Stopper(suite, gates, outputs, is_random=True)
+            schedule.add([case.id for case in suite.cases if case.role != "counted"], wanted)
+            schedule.add_with_looks(shuffled_clusters(suite), wanted, early=False)
+        elif may_stop and stop_when_red:
+            self._stopper = Stopper(suite, gates, outputs, is_random=False)
+            schedule.add_with_looks(([case.id] for case in suite.cases), wanted, early=True)
+        else:
+            schedule.add([case.id for case in suite.cases], wanted)
 
     def _outputs_of(self, gate: GateConfig) -> list[CaseArm]:
         arms = [arm for arm in (gate.arm, other_side(gate)) if arm and arm in self.suite.every_arm]
         return [(case.id, arm) for case in counted_cases(self.suite, gate) for arm in arms]
 
     def results(self, outputs: Iterable[CaseArm], decoders: GetDecoder) -> list[Result]:
-        found = []
+        """There are none for an output that an early stop has made needless."""
+        found: list[Result] = []
         for output in outputs:
-            if output not in self._results:
-                self._decode(self._batch_of[output], decoders)
-            found += self._results[output]
+            while output not in self._results and output in self._schedule.batch_of:
+                if self._stopper and not self.stop:
+                    self._advance(self._stopper, decoders)
+                else:
+                    self._decode(self._schedule.batch_of[output], decoders)
+            found += self._results.get(output, ())
         return found
+
+    def _advance(self, stopper: Stopper, decoders: GetDecoder) -> None:
+        """Decodes the next batch in order, and stops there if the gates allow it."""
+        index, schedule = self._decoded, self._schedule
+        self._decode(index, decoders)
+
+        def look() -> EarlyStop | None:
+            used = frozenset(case for batch in schedule.batches[: index + 1] for case, _ in batch)
+            so_far = stopper.so_far(used)
+            results = {name: self._decide(name, so_far, decoders)[0] for name in stopper.gates}
+            recorded = {name: self._recorded(self.suite.gates[name], decoders) for name in stopper.gates}
+            return stopper.stop(
+                so_far, results, recorded, (each for batch in schedule.batches[index + 1 :] for each in batch)
+            )
+
+        if index in schedule.looks and (stop := self._state.once(_LOOK, self._file, look, str(index))):
+            self.stop, still_wanted = stop, set(schedule.cut(index)) - stop.not_needed
+            schedule.add([case.id for case in self.suite.cases], still_wanted)
+        self._decoded += 1
 
     def _decode(self, index: int, decoders: GetDecoder) -> None:
         if index in self._crashes:
             error, trace = self._crashes[index]
             raise error.with_traceback(trace)
         suite = self.suite
-        wanted = [(suite.by_id[case], suite.every_arm[arm]) for case, arm in self._batches[index]]
-        part = f", part {index + 1} of {len(self._batches)}" if len(self._batches) > 1 else ""
+        batches = self._schedule.batches
+        wanted = [(suite.by_id[case], suite.every_arm[arm]) for case, arm in batches[index]]
+        part = f", part {index + 1} of {'at most ' * bool(self._stopper)}{len(batches)}" if len(batches) > 1 else ""
 
         def run() -> BatchResults:
             batch = run_batch(
@@ -158,23 +199,26 @@ class SuiteRun:
 
     def gate(self, name: str, decoders: GetDecoder) -> tuple[GateResult, SuiteReport]:
         """The gate's result, and enough of the run to explain it."""
-        gate = self.suite.gates[name]
-        arm = gate.arm or ""
-        recorded = (
-            {arm: self.baseline(arm, decoders)}
-            if gate.versus == BASELINE and arm not in self.suite.live_baselines
-            else {}
-        )
-        report = SuiteReport(self.suite, self.path, self.results(self._outputs_of(gate), decoders), self.log, recorded)
-        own, others = report.results[arm], report.results.get(other_side(gate) or "", [])
-
-        def make() -> GateResult:
-            result = decide(gate, own, others, self._obstacle(gate, own, others, recorded.get(arm, Baseline())))
-            is_first = self.settings.update_baseline and recorded and not recorded[arm].exists
-            return awaiting_baseline(result) if is_first else result
-
-        self.gate_results[name] = self._state.once(_GATE, self._file, make, name)
+        self.results(self._outputs_of(self.suite.gates[name]), decoders)
+        result, report = self._decide(name, self.stop, decoders)
+        self.gate_results[name] = self._state.once(_GATE, self._file, lambda: result, name)
         return self.gate_results[name], report
+
+    def _decide(self, name: str, stop: EarlyStop | None, decoders: GetDecoder) -> tuple[GateResult, SuiteReport]:
+        """On what has been decoded."""
+        gate = self.suite.gates[name]
+        arm, recorded = gate.arm or "", self._recorded(gate, decoders)
+        fresh = [result for output in self._outputs_of(gate) for result in self._results.get(output, ())]
+        report = SuiteReport(self.suite, self.path, fresh, self.log, {arm: recorded} if recorded else {}, stop=stop)
+        own, others = report.decided_on(arm), report.decided_on(other_side(gate) or "")
+        obstacle = self._obstacle(gate, own, others, recorded or Baseline())
+        result = decide_early(gate, own, others, obstacle, stop.unseen[name] if stop else None)
+        is_first = self.settings.update_baseline and recorded and not recorded.exists
+        return awaiting_baseline(result) if is_first else result, report
+
+    def _recorded(self, gate: GateConfig, decoders: GetDecoder) -> Baseline | None:
+        is_recorded = gate.versus == BASELINE and gate.arm not in self.suite.live_baselines
+        return self.baseline(gate.arm or "", decoders) if is_recorded else None
 
     def _obstacle(self, gate: GateConfig, own: list[Result], others: list[Result], recorded: Baseline) -> str | None:
         arm, twin = gate.arm or "", self.suite.every_arm.get(other_side(gate) or "")
@@ -278,4 +322,5 @@ class SuiteRun:
             self.rerun(),
             judging,
             state.entries(_JUDGE_ERRORS, file).get("", ()),
+            next(filter(None, state.entries(_LOOK, file).values()), None),
         )

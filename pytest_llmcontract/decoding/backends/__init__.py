@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pytest_llmcontract.decoding import hardware
 from pytest_llmcontract.decoding.backends import extras
@@ -26,6 +27,8 @@ class Resources:
     progress: Progress = field(default_factory=Progress)
     process: int | None = None
     """Which of the run's processes this is, where there are several."""
+    cache: Path | None = None
+    """The run's cache folder, if it has one."""
 
 
 @dataclass(frozen=True)

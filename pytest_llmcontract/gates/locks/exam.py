@@ -47,7 +47,8 @@ class ByDefinition:
 def exam_of(suite: Suite, hasher: CodeHasher) -> Exam:
     tested = suite.tested
     exam: Exam = {
-        "contract": _contract(tested.contract, hasher) | _given({"cluster": suite.config.cluster}),
+        "contract": _contract(tested.contract, hasher)
+        | _given({"cluster": suite.config.cluster, "stop_early": suite.config.stop_early}),
         "arm under test": _method(tested) | {"name": tested.name},
     }
     if suite.judge:

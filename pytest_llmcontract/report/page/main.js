@@ -12,6 +12,7 @@ function verdicts(suite, browser) {
   const failures = Object.entries(suite.failures);
   return section(suite.path,
     soft(suite.line),
+    suite.stop && soft(suite.stop),
     suite.notRun.length > 0 && el("p", { className: "incomplete" }, `Did not run: ${suite.notRun.slice(0, 20).join(", ")}`),
     gates,
     failures.slice(0, 20).map(([name, message], index) => folded([badge("fail"), " ", name], () => pre(message), { open: index < 3 })),

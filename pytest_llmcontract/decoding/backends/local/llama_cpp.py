@@ -4,13 +4,16 @@ llama.cpp has two attention kernels, which round differently: a fast, tiled one 
 sequence, and a plain one. So which kernel sees a token is decided by its own prompt, never by its neighbours.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmcontract.decoding.backends.local.llama_cache import MAX_ROWS, MAX_SEQUENCES, Cache, Row
+from pytest_llmcontract.decoding.backends.local.llama_cache import MAX_ROWS, MAX_SEQUENCES, TILE, Cache, Row
 from pytest_llmcontract.decoding.backends.local.llama_model import LlamaModel
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.sequences import NOT_NUMBERS, Logits, Noise, OutOfMemory
@@ -20,11 +23,18 @@ from pytest_llmcontract.models.tokenizer import checkpoint_tokenizer
 from pytest_llmcontract.support.machine import memory
 from pytest_llmcontract.values import UserError
 
-_TILE = 64
 # A last message this short costs less in the plain kernel than a whole tile does in the fast one.
 _SHORT_QUESTION = 40
+# After this many tokens, it pays to give a short last message a tile of its own.
+_LONG_HISTORY = 2 * TILE
+# Each row reads the mask of every tile in its call, so a larger call would not pay.
+_QUESTION_ROWS = 6 * TILE
+# A shorter prompt is read again about as fast as a model loads.
+_STORED_HISTORY = 4 * TILE
 _DEFAULT_BATCH = 64
 _RECURRENT_BATCH = 16
+
+Part = TypeVar("Part")
 
 
 class LlamaSequences:
@@ -37,16 +47,22 @@ class LlamaSequences:
         self._lengths: dict[int, int] = {}
         self._prefix_tokens: Sequence[int] = ()
         self._free: list[int] = []
-        self._prefix_holder = -1
+        self._prefix_holder = self._reader = -1
+        self._shared_histories: set[tuple[int, ...]] = set()
+        # The other kinds of model, and the GPUs' kernels, lay out their cells in other ways.
+        self._has_tiles = settings.device == "cpu" and not (self._model.is_recurrent or self._model.has_window)
+        self._store = settings.prefix_store if self._has_tiles else None
 
     def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
         shared = 0 if self._model.is_recurrent else min(shared_length(prompts[0].tokens, p.tokens) for p in prompts)
         own = sum(len(prompt.tokens) - shared for prompt in prompts) // len(prompts)
         # The cache may grow to twice what is in use, and is copied once while it is compacted.
-        room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + _TILE + max_tokens)
+        room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + TILE + max_tokens)
         default = _RECURRENT_BATCH if self._model.is_recurrent else _DEFAULT_BATCH
-        capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 1))
-        if hasattr(self, "_cache") and self._cache.is_open and self._cache.sequences == capacity + 1:
+        capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 2))
+        histories = Counter(prompt.tokens[: prompt.history] for prompt in prompts)
+        self._shared_histories = {history for history, count in histories.items() if count > 1}
+        if hasattr(self, "_cache") and self._cache.is_open and self._cache.sequences == capacity + 2:
             for sequence in list(self._lengths):
                 self.release(sequence)
             return capacity
@@ -54,14 +70,14 @@ class LlamaSequences:
             self._cache.close()
             del self._cache
         while not hasattr(self, "_cache"):
-            likely = shared + min(capacity, len(prompts)) * (own + min(max_tokens, _TILE))
+            likely = shared + min(capacity, len(prompts)) * (own + min(max_tokens, TILE))
             try:
-                self._cache = Cache(self._model, capacity + 1, likely + MAX_ROWS)
+                self._cache = Cache(self._model, capacity + 2, likely + MAX_ROWS)
             except OutOfMemory:
                 if capacity == 1:
                     raise
                 capacity //= 2
-        self._prefix_holder, *self._free = range(capacity + 1)
+        self._prefix_holder, self._reader, *self._free = range(capacity + 2)
         self._lengths, self._prefix_tokens = {}, ()
         return capacity
 
@@ -70,25 +86,62 @@ class LlamaSequences:
         logits: dict[int, NDArray[np.float32]] = {}
         plain: list[Row] = []
 
-        def decode(rows: Sequence[Row]) -> None:
-            scored = [row.sequence for row in rows if row.scored]
-            logits.update(zip(scored, self._cache.decode(rows).copy(), strict=True))
+        def keep(rows: Sequence[Row], scores: NDArray[np.float32]) -> None:
+            logits.update(zip((row.sequence for row in rows if row.scored), scores.copy(), strict=True))
 
-        for sequence, prompt in zip(sequences, prompts, strict=True):
-            tokens, tiled = prompt.tokens, _tiled_length(prompt)
-            self._lengths[sequence] = len(tokens)
-            known = self._share_prefix(sequence, tokens, tiled)
-            rows = [Row(sequence, at, tokens[at], at == len(tokens) - 1) for at in range(known, len(tokens))]
-            for call in _even_parts(rows[: tiled - known], MAX_ROWS):
-                decode(call)
-            if tiled > known and not self._model.is_recurrent:
-                self._cache.drop(self._prefix_holder)
-                self._cache.share(sequence, self._prefix_holder)
-                self._prefix_tokens = tokens[:tiled]
-            plain += rows[tiled - known :]
-        for call in _even_parts(plain, _TILE - 1):
-            decode(call)
+        pairs = zip(sequences, prompts, strict=True)
+        for history, group in groupby(pairs, key=lambda pair: pair[1].tokens[: pair[1].history]):
+            questions: list[list[Row]] = []
+            for sequence, prompt in group:
+                self._lengths[sequence] = len(prompt.tokens)
+                if self._takes_a_tile(prompt):
+                    questions.append(_rows(sequence, prompt.tokens, len(history)))
+                    continue
+                self._hold_if_long(history)
+                tiled = _tiled_length(prompt)
+                for call in self._tiled_calls(sequence, prompt.tokens, tiled):
+                    keep(call, self._cache.decode(call))
+                plain += _rows(sequence, prompt.tokens, tiled)
+            if questions:
+                self._hold(history)
+                for part in _even_parts(questions, _QUESTION_ROWS // max(map(len, questions))):
+                    keep([each[-1] for each in part], self._cache.decode_in_tiles(self._prefix_holder, part))
+        for call in _even_parts(plain, TILE - 1):
+            keep(call, self._cache.decode(call))
         return sequences, self._logits(np.stack([logits[sequence] for sequence in sequences]))
+
+    def _takes_a_tile(self, prompt: TokenizedPrompt) -> bool:
+        return self._has_tiles and prompt.history >= _LONG_HISTORY and len(prompt.tokens) - prompt.history < TILE
+
+    def _hold_if_long(self, history: tuple[int, ...]) -> None:
+        if self._store and len(history) >= _STORED_HISTORY:
+            self._hold(history)
+
+    def _hold(self, history: tuple[int, ...]) -> None:
+        """Makes the prefix holder start with these tokens: as it is, from disk, or by reading them."""
+        if (known := shared_length(self._prefix_tokens, history)) == len(history):
+            return
+        store = self._store if len(history) - known >= _STORED_HISTORY else None
+        if store and (state := store.get(history)):
+            self._cache.drop(self._prefix_holder)
+            self._cache.restore(state, [self._prefix_holder])
+            self._prefix_tokens = history
+            return
+        # One more token, so that none of the history's is scored.
+        for call in self._tiled_calls(self._reader, (*history, 0), len(history)):
+            self._cache.decode(call)
+        self._cache.drop(self._reader)
+        if store and history in self._shared_histories:
+            store.put(history, self._cache.save(self._prefix_holder, len(history)))
+
+    def _tiled_calls(self, sequence: int, tokens: Sequence[int], tiled: int) -> Iterator[list[Row]]:
+        """The calls that read the first `tiled` tokens. Once they are made, the prefix holder has those tokens."""
+        known = self._share_prefix(sequence, tokens, tiled)
+        yield from _even_parts(_rows(sequence, tokens, known)[: tiled - known], MAX_ROWS)
+        if tiled > known and not self._model.is_recurrent:
+            self._cache.drop(self._prefix_holder)
+            self._cache.share(sequence, self._prefix_holder)
+            self._prefix_tokens = tokens[:tiled]
 
     def _share_prefix(self, sequence: int, tokens: Sequence[int], tiled: int) -> int:
         """Shares what it can of the last tiled prompt, but leaves no run that is too short for a tile."""
@@ -96,7 +149,7 @@ class LlamaSequences:
             return 0
         known = shared_length(self._prefix_tokens, tokens[: min(tiled, len(tokens) - 1)])
         if known < tiled:
-            known = min(known, tiled - _TILE)
+            known = min(known, tiled - TILE)
         if known:
             self._cache.share(self._prefix_holder, sequence, known)
         return known
@@ -125,10 +178,14 @@ class LlamaSequences:
 
 def _tiled_length(prompt: TokenizedPrompt) -> int:
     length = prompt.history if len(prompt.tokens) - prompt.history < _SHORT_QUESTION else len(prompt.tokens)
-    return length if length >= _TILE else 0
+    return length if length >= TILE else 0
 
 
-def _even_parts(rows: list[Row], limit: int) -> list[list[Row]]:
+def _rows(sequence: int, tokens: Sequence[int], start: int) -> list[Row]:
+    return [Row(sequence, at, tokens[at], at == len(tokens) - 1) for at in range(start, len(tokens))]
+
+
+def _even_parts(rows: list[Part], limit: int) -> list[list[Part]]:
     count = -(-len(rows) // limit)
     return [rows[len(rows) * part // count : len(rows) * (part + 1) // count] for part in range(count)]
 

@@ -47,6 +47,8 @@ class LlamaModel:
             llama.llama_model_is_recurrent(self.handle) or llama.llama_model_is_hybrid(self.handle)
         )
 
+        self.has_window = bool(llama.llama_model_n_swa(self.handle))
+
     def bytes_per_token(self) -> int:
         """The size of one token's keys and values, at 16 bits."""
         model = self.handle
