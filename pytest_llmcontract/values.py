@@ -66,7 +66,7 @@ class Invalid(Exception):
     """Raised by a contract's `execute` function to say that the output is not valid."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Place:
     """Where something was written."""
 

@@ -9,8 +9,9 @@ from test_schemas import output_of
 from tiny_models import SMOL
 
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.languages.validation import Validator
-from pytest_llmcontract.session.expectations import check_expectations
+from pytest_llmcontract.session.expectations import CachedChecker, check_expectations
 from pytest_llmcontract.values import UserError
 
 MODELS = """
@@ -103,7 +104,7 @@ def test_a_decimal_beside_a_literal_compares_as_a_number(project):
 
 def faults(project, checker, schema, expect, **keys):
     suite = project.suite([case("c", expect)], **{"contract": contract(schema)} | keys).load()
-    return list(check_expectations(suite, checker).faults)
+    return list(check_expectations(suite, CachedChecker(checker, GenerationCache(None))).faults)
 
 
 @pytest.mark.parametrize("engine", ["llguidance", "xgrammar"])

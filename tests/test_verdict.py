@@ -35,7 +35,9 @@ def test_the_table(items, problems):
     every, required = {item.status for item in items}, {item.status for item in items if item.required}
     red = bool(every & {"failed", "error"})
     assert (decided.verdict == "fail") == red
-    assert (decided.exit_code == 0) == bool(items and not red and not problems and "not_run" not in required)
+    assert (decided.exit_code == 0) == bool(
+        items and not red and not problems and not required & {"not_run", "not_needed"}
+    )
     if decided.verdict == "pass":
         assert required <= {"passed", "excused", "excluded"}
         assert any(item.bounded for item in items) or not any(item.missed for item in items)

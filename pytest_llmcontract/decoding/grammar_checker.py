@@ -81,7 +81,10 @@ def _takes_another_spelling(grammar: Grammar, text: str, constraint: Constraint)
 
 def _stops_after(grammar: Grammar, text: str) -> str | None:
     """None if the grammar takes the whole text."""
-    matcher, data = grammar.start(), text.encode(errors="surrogatepass")
+    data = text.encode(errors="surrogatepass")
+    if grammar.takes and grammar.takes([*data, BYTE_STOP]):
+        return None
+    matcher = grammar.start()
     for index, token in enumerate([*data, BYTE_STOP]):
         if not matcher.accept(token):
             return data[:index].decode(errors="ignore")

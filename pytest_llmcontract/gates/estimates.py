@@ -106,7 +106,8 @@ def cluster_of(result: Result) -> str:
 
 def ratio_tally(results: Sequence[Result], metric: Metric) -> Tally:
     """A case's items may all stand or fall together, so it counts as a cluster of that size."""
-    cases, clusters = (part_sums(results, metric, group) for group in (case_of, cluster_of))
+    cases = part_sums(results, metric, case_of)
+    clusters = part_sums(results, metric, cluster_of) if any(map(attrgetter("cluster"), results)) else cases
     sizes = [{name: total for name, (_, total) in sums.items()} for sums in (cases, clusters)]
     return Tally(sum(right for right, _ in cases.values()), *sizes)
 

@@ -52,7 +52,9 @@ def decide_run(outcomes: Sequence[ItemOutcome], problems: Sequence[str] = ()) ->
     if any(outcome.red for outcome in outcomes):
         return RunVerdict("fail", 1)
     missing = [outcome for outcome in outcomes if outcome.missing]
-    if problems or not outcomes or any(outcome.status == "not_run" for outcome in missing):
+    # Only a red gate makes a required item needless.
+    lost = [outcome for outcome in outcomes if outcome.required and outcome.status in ("not_run", "not_needed")]
+    if problems or not outcomes or lost:
         return RunVerdict("incomplete", 1)
     if missing:
         return RunVerdict("incomplete", 0)

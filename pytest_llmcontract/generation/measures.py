@@ -25,10 +25,13 @@ def checked(generation: Generation) -> Generation:
             raise ValueError("overridden must be a bool")
     except ValueError as fault:
         return Generation(error=f"the model returned a Generation that cannot be used: {fault}")
-    return dataclasses.replace(generation, **fields)
+    is_same = all(getattr(generation, name) is value for name, value in fields.items())
+    return generation if is_same else dataclasses.replace(generation, **fields)
 
 
 def _number(name: str, value: object, most: float) -> float:
+    if type(value) is float and 0 <= value <= most and value < math.inf:
+        return value
     if (
         isinstance(value, bool)
         or not isinstance(value, Real)

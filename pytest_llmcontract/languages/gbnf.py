@@ -120,8 +120,7 @@ def to_lark(rules: Rules, *, as_one_terminal: bool = False) -> str:
         if isinstance(item, str):
             return names[item]
         if isinstance(item, Characters):
-            spans = "".join(_spell(low) + (f"-{_spell(high)}" if high > low else "") for low, high in item.ranges)
-            return f"/[{'^' * item.negated}{spans}]/"
+            return f"/{_as_set(item)}/"
         if isinstance(item, tuple):
             options = dict.fromkeys(" ".join(map(write, sequence)) or empty for sequence in item)
             return named(" | ".join(options))
@@ -132,6 +131,27 @@ def to_lark(rules: Rules, *, as_one_terminal: bool = False) -> str:
 
     lines = [f"{names[name]}: {write(rule)}" for name, rule in rules.items()]
     return "\n".join([f"start: {names['root']}", *lines, *(f"{name}: {body}" for body, name in parts.items())]) + "\n"
+
+
+def to_pattern(rules: Rules) -> str:
+    """For the `regex` package, in which a group can call itself. It never ends on a rule that starts with itself."""
+    names = {name: f"r{index}" for index, name in enumerate(rules)}
+
+    def write(item: Item) -> str:
+        if isinstance(item, str):
+            return f"(?&{names[item]})"
+        if isinstance(item, Characters):
+            return _as_set(item)
+        if isinstance(item, tuple):
+            return f"(?:{'|'.join(''.join(map(write, sequence)) for sequence in item)})"
+        return f"(?:{write(item.item)}){{{item.least},{'' if item.most is None else item.most}}}"
+
+    return f"(?(DEFINE){''.join(f'(?P<{names[name]}>{write(rule)})' for name, rule in rules.items())}){write('root')}"
+
+
+def _as_set(item: Characters) -> str:
+    spans = "".join(_spell(low) + (f"-{_spell(high)}" if high > low else "") for low, high in item.ranges)
+    return f"[{'^' * item.negated}{spans}]"
 
 
 def _spell(code: int) -> str:

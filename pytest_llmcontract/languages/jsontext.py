@@ -48,6 +48,9 @@ def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 _STRICT = json.JSONDecoder(parse_float=Written, parse_constant=_refuse_constant, object_pairs_hook=_unique_keys)
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
 def loads(text: str) -> Json:
     """Raises ValueError for NaN, duplicate keys and nesting past the limit, too."""
     try:
@@ -83,7 +86,16 @@ def dumps(value: Json, whitespace: Whitespace = "spaced") -> str:
         return "{" + comma.join(dumps(k) + colon + dumps(v, whitespace) for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + comma.join(dumps(item, whitespace) for item in value) + "]"
-    return value.text if isinstance(value, Written) else json.dumps(value, ensure_ascii=False)
+    if type(value) is int:
+        return str(value)
+    return value.text if isinstance(value, Written) else _ENCODER.encode(value)
+
+
+def copied(value: Json) -> Json:
+    """As `copy.deepcopy`, which takes several times as long."""
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return list(map(copied, value)) if isinstance(value, list) else value
 
 
 def spelling(value: Json) -> str:

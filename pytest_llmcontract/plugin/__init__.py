@@ -14,6 +14,7 @@ SWITCHES = {
     "update-baseline": "record this run beside each suite, as NAME.baseline.jsonl",
     "no-cache": "decode everything anew, and keep nothing",
     "trace": "keep the top candidates before and after the mask, for each token",
+    "ungrouped": "give each case a test of its own, even in a very large suite",
 }
 VALUES = {
     "model": ("M", "the model to test, in place of the suite's"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_llmcontract.plugin import groups
 from pytest_llmcontract.plugin.items import SuiteItem
 from pytest_llmcontract.session.suite_run import SuiteRun
 from pytest_llmcontract.support.text import printable
@@ -28,4 +29,7 @@ class SuiteFile(pytest.Module):
             run = self._open_suite(self.path)
         except UserError as error:
             raise self.CollectError(printable(str(error))) from None
-        return [SuiteItem.from_parent(self, name=item.name, item=item, suite_run=run) for item in run.items]
+        return [
+            SuiteItem.from_parent(self, name=groups.name_of(members), members=members, suite_run=run)
+            for members in groups.grouped(run.items, self.config)
+        ]

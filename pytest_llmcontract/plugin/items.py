@@ -1,6 +1,6 @@
 """Shows a suite's items to pytest. Their outcomes are decided in `session`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.generation.generator import GetDecoder
+from pytest_llmcontract.plugin import groups
 from pytest_llmcontract.plugin.options import only_looking
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.session.checks import check, unusable
@@ -58,11 +59,12 @@ class _Named(pytest.Item):
 
 
 class SuiteItem(pytest.Function, _Named):
-    def __init__(self, *, item: Item, suite_run: SuiteRun, **rest: Any) -> None:
-        self.item, self.suite_run = item, suite_run
-        self.outcome: ItemOutcome | None = None
-        """Set once pytest has been shown it, whatever a marker or a plugin then makes of it."""
-        self._decodes = item.kind in ("case", "gate", "judge", "round_trip")
+    def __init__(self, *, members: Sequence[Item], suite_run: SuiteRun, **rest: Any) -> None:
+        self.members, self.suite_run = members, suite_run
+        self.item = members[0]
+        self.outcomes: Sequence[ItemOutcome] = ()
+        """Set once pytest has been shown them, whatever a marker or a plugin then makes of it."""
+        self._decodes = self.item.kind in ("case", "gate", "judge", "round_trip")
         super().__init__(callobj=_uses_decoders if self._decodes else _uses_nothing, **rest)
 
     def setup(self) -> None:
@@ -70,11 +72,11 @@ class SuiteItem(pytest.Function, _Named):
         if self._decodes and not only_looking(self.config.option):
             self._pending = self._check()
             # pytest calls a failure during set-up an error, which is what these are.
-            if self._pending.status in ("error", "not_run", "excluded", "not_needed"):
+            if groups.overall(self._pending).status in ("error", "not_run", "excluded", "not_needed"):
                 self._conclude(self._pending)
 
     def runtest(self) -> None:
-        outcome = self._pending if self._decodes else self._check()
+        outcomes = self._pending if self._decodes else self._check()
         if self.item.kind == "gate":
             result = self.suite_run.gate_results[self.item.gate]
             self.user_properties += [
@@ -82,15 +84,22 @@ class SuiteItem(pytest.Function, _Named):
             ]
             gate = self.suite_run.suite.gates[self.item.gate]
             self.user_properties.append(("figures", printable(phrases.gate_figures(gate, result))))
-        self._conclude(outcome)
+        self._conclude(outcomes)
 
-    def _check(self) -> ItemOutcome:
+    def _check(self) -> list[ItemOutcome]:
         decoders: Any = self.funcargs.get("llm_decoders")
-        return check(self.suite_run, self.item, decoders)
+        outcomes = []
+        for member in self.members:
+            outcomes.append(check(self.suite_run, member, decoders))
+            if outcomes[-1].red and self.config.option.maxfail == 1:
+                break
+        if len(self.members) > 1:
+            groups.settle_memory()
+        return outcomes
 
-    def _conclude(self, outcome: ItemOutcome) -> None:
-        self.outcome = outcome
-        _show(outcome)
+    def _conclude(self, outcomes: Sequence[ItemOutcome]) -> None:
+        self.outcomes = outcomes
+        _show(groups.overall(outcomes))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
         # pytest's own would read the source of every frame, even for an xfail.

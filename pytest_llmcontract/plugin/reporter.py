@@ -57,13 +57,12 @@ class Reporter:
             return
         if report.when not in ("setup", "call", "teardown"):
             self._problems[report.nodeid] = f"a worker process died in {report.nodeid}"
-        elif hasattr(report, "llm_outcome"):
-            suite, *fields = report.llm_outcome
-            outcome, known = ItemOutcome(*fields), self._outcomes.setdefault(suite, {})
-            if not (outcome.name in known and known[outcome.name].red):
-                known[outcome.name] = outcome
-            if outcome.red and not report.failed:
-                self._lines.append((f"{report.nodeid} was skipped or xfailed, but it failed: {outcome.message}", "red"))
+        elif hasattr(report, "llm_outcomes"):
+            suite, *listed = report.llm_outcomes
+            outcomes, known = list(map(ItemOutcome._make, listed)), self._outcomes.setdefault(suite, {})
+            known |= {each.name: each for each in outcomes if not (each.name in known and known[each.name].red)}
+            if not report.failed and (red := next((each for each in outcomes if each.red), None)):
+                self._lines.append((f"{report.nodeid} was skipped or xfailed, but it failed: {red.message}", "red"))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         run = self._run()

@@ -35,13 +35,13 @@ class Selection:
         for item in items:
             if isinstance(item, SuiteItem):
                 chosen = self._chosen[item.suite_run]
-                chosen.deselected.append(item.item)
-                chosen.by_plugin += [item.item] * by_plugin
+                chosen.deselected += item.members
+                chosen.by_plugin += item.members if by_plugin else ()
 
     def select(self, items: Sequence[pytest.Item]) -> None:
         for item in items:
             if isinstance(item, SuiteItem):
-                self._chosen[item.suite_run].selected.append(item.item)
+                self._chosen[item.suite_run].selected += item.members
             elif param := result_param(item):
                 self._chosen[param.suite_run].outputs.add((param.case.id, param.arm))
                 self._chosen[param.suite_run].test_files.add(item.path)

@@ -128,15 +128,15 @@ class Session:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, items.SuiteItem):
-            run, outcome, item.outcome = item.suite_run, item.outcome, None
-            if report.failed and not (outcome and outcome.red):
-                outcome = ItemOutcome(item.name, item.item.kind, "error", message=report.longreprtext)
+            run, outcomes, item.outcomes = item.suite_run, item.outcomes, ()
+            if report.failed and not any(outcome.red for outcome in outcomes):
+                outcomes = [ItemOutcome(item.name, item.item.kind, "error", message=report.longreprtext)]
         elif (param := items.result_param(item)) and report.failed:
             name = printable(item.nodeid)
-            run, outcome = param.suite_run, ItemOutcome(name, "user_test", "failed", message=report.longreprtext)
+            run, outcomes = param.suite_run, [ItemOutcome(name, "user_test", "failed", message=report.longreprtext)]
         else:
             return report
         # Attributes of a report travel from an xdist worker to the controller.
-        if outcome:
-            vars(report)["llm_outcome"] = [str(run.suite.path), *outcome]
+        if outcomes:
+            vars(report)["llm_outcomes"] = [str(run.suite.path), *map(tuple, outcomes)]
         return report

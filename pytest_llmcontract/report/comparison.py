@@ -10,7 +10,7 @@ from pytest_llmcontract.gates.candidates import Candidate, cheapest_passing
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.report import folder, html, markdown, phrases, terminal
 from pytest_llmcontract.suite.suite import Suite
-from pytest_llmcontract.support.files import write_text
+from pytest_llmcontract.support.files import write_bytes, write_text
 from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Json, Place
 
@@ -160,6 +160,6 @@ def write(out: Path, comparison: Comparison) -> None:
         "problems": list(_problems(comparison)),
         "remarks": list(_remarks(comparison)),
     }
-    page = html.page("pass" if comparison.recommended else "fail", figures | words, "compare.js")
-    for name, text in {JSON: json.dumps(figures, indent=2) + "\n", MARKDOWN: _markdown(comparison), HTML: page}.items():
-        write_text(out / name, text)
+    write_text(out / JSON, json.dumps(figures, indent=2) + "\n")
+    write_text(out / MARKDOWN, _markdown(comparison))
+    write_bytes(out / HTML, html.page("pass" if comparison.recommended else "fail", figures | words, "compare.js"))

@@ -1,8 +1,11 @@
 """report.html: one file that works offline. The page builds itself from data, and sets all text as text."""
 
 import importlib.util
+import io
 import json
+from functools import cache
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 
 from pytest_llmcontract.contract.messages import as_text
@@ -11,30 +14,37 @@ from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.report import breakdown, phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.summary import SuiteSummary, Summary
-from pytest_llmcontract.values import Json, Result
+from pytest_llmcontract.suite.arm import Arm
+from pytest_llmcontract.values import Case, Json, Result
+
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
-def render(run: RunReport, summary: Summary) -> str:
+def render(run: RunReport, summary: Summary) -> bytes:
     suites = [_suite(report, figures) for report, figures in zip(run.suites, summary["suites"], strict=True)]
     return page(
         run.verdict, {"verdict": run.verdict, "problems": run.problems, "suites": suites}, "cases.js", "main.js"
     )
 
 
-def page(verdict: str, data: Json, *scripts: str) -> str:
+def page(verdict: str, data: Json, *scripts: str) -> bytes:
     def read(name: str) -> str:
         return (resources.files(__package__) / "page" / name).read_text("utf-8")
 
-    return read("page.html").format(
-        verdict=verdict,
-        style=read("style.css"),
-        # With no "<" left in it, nothing in the data can end its element.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        plotly=_plotly(),
-        scripts="\n".join(map(read, ("elements.js", "charts.js", *scripts))),
+    parts = {"style": read("style.css"), "scripts": "\n".join(map(read, ("elements.js", "charts.js", *scripts)))}
+    before, after = (
+        half.format(verdict=verdict, plotly=_plotly(), **parts) for half in read("page.html").split("{data}")
     )
+    # With no "<" left in it, nothing in the data can end its element.
+    # Joined as text, it would take several bytes a character, since Plotly's source is not all ASCII.
+    file = io.BytesIO()
+    file.write(before.encode())
+    file.writelines(piece.replace("<", "\\u003c").encode() for piece in _COMPACT.iterencode(data))
+    file.write(after.encode())
+    return file.getvalue()
 
 
+@cache
 def _plotly() -> str:
     """The library's own bundle, read without the second that importing its Python side takes."""
     spec = importlib.util.find_spec("plotly")
@@ -100,40 +110,36 @@ def _cases(report: SuiteReport) -> Json:
     """Each distinct message is held once, since prompts are mostly the same."""
     messages: dict[tuple[str, str], int] = {}
     offers: dict[int, str] = {}
-    cases: dict[str, Json] = {}
+
+    def prompt(arm: Arm, case: Case) -> list[int]:
+        turns = [(message["role"], as_text(message)) for message in arm.messages(case)]
+        if tools := arm.contract.form(case.input, case.place).tools:
+            if id(tools) not in offers:
+                offers[id(tools)] = "\n".join(map(jsontext.dumps, tools.definitions))
+            turns.insert(0, ("tools", offers[id(tools)]))
+        return [messages.setdefault(turn, len(messages)) for turn in turns]
+
+    suite, by_case = report.suite, dict[str, list[Result]]()
     spared = report.stop.not_needed if report.stop else ()
-    for arm_name, results in report.results.items():
-        arm = report.suite.arms.get(arm_name)
-        for result in (each for each in results if (each.case, report.suite.tested.name) not in spared):
-            case = report.suite.by_id[result.case]
-            if case.id not in cases:
-                expect = jsontext.dumps(case.expect) if case.graded else None
-                cases[case.id] = {
-                    "id": case.id,
-                    "input": jsontext.dumps(case.input),
-                    "expect": expect,
-                    "outputs": [],
-                }
-                cases[case.id] |= {
-                    "tags": result.tags,
-                    "role": case.role,
-                    "reason": case.reason,
-                    "prompts": {},
-                }
-            cases[case.id]["outputs"].append(_output(result))
-            if arm and arm.model and not result.sample:
-                turns = [(message["role"], as_text(message)) for message in arm.messages(case)]
-                if tools := arm.contract.form(case.input, case.place).tools:
-                    turns.insert(
-                        0,
-                        (
-                            "tools",
-                            offers.get(id(tools))
-                            or offers.setdefault(id(tools), "\n".join(map(jsontext.dumps, tools.definitions))),
-                        ),
-                    )
-                cases[case.id]["prompts"][arm_name] = [messages.setdefault(turn, len(messages)) for turn in turns]
-    return {"cases": list(cases.values()), "messages": list(messages), "rerun": report.rerun}
+    for result in chain.from_iterable(report.results.values()):
+        if (result.case, suite.tested.name) not in spared:
+            by_case.setdefault(result.case, []).append(result)
+    cases = []
+    for name, results in by_case.items():
+        case, arms = suite.by_id[name], (suite.arms.get(result.arm) for result in results if not result.sample)
+        shown = {
+            "id": name,
+            "input": jsontext.dumps(case.input),
+            "expect": jsontext.dumps(case.expect) if case.graded else None,
+            "outputs": list(map(_output, results)),
+            "tags": results[0].tags,
+            "role": case.role,
+            "reason": case.reason,
+            "prompts": {arm.name: prompt(arm, case) for arm in arms if arm and arm.model},
+        }
+        # As text, a case takes a fifth of the memory.
+        cases.append(_COMPACT.encode(shown))
+    return {"cases": cases, "messages": list(messages), "rerun": report.rerun}
 
 
 def _output(result: Result) -> Json:

@@ -2,9 +2,11 @@
 
 import datetime
 import hashlib
+import io
 import json
 import platform
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_llmcontract.report import folder as names
@@ -12,7 +14,7 @@ from pytest_llmcontract.report import html, markdown
 from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
 from pytest_llmcontract.report.summary import Summary, rows
 from pytest_llmcontract.support import machine
-from pytest_llmcontract.support.files import encoded, write_text
+from pytest_llmcontract.support.files import encoded, write_bytes, write_text
 from pytest_llmcontract.values import Json
 
 _PACKAGES = ["pytest-llmcontract", "pytest", "jsonschema", "llama-cpp-python", "llguidance", "tokenizers"]
@@ -21,17 +23,17 @@ _PACKAGES += ["torch", "transformers", "xgrammar", "peft"]
 
 def write_results(folder: Path, run: RunReport, summary: Summary, project: Path) -> None:
     files = {
-        names.OUTPUTS: "".join(rows(run, of_baselines=False)),
-        names.BASELINE_OUTPUTS: "".join(rows(run, of_baselines=True)) or None,
-        names.MARKDOWN: markdown.render(run, summary),
         names.HTML: html.render(run, summary),
-        names.SUMMARY: json.dumps(summary, indent=2) + "\n",
+        names.OUTPUTS: _joined(rows(run, of_baselines=False)),
+        names.BASELINE_OUTPUTS: _joined(rows(run, of_baselines=True)) or None,
+        names.MARKDOWN: encoded(markdown.render(run, summary)),
+        names.SUMMARY: encoded(json.dumps(summary, indent=2) + "\n"),
     }
-    texts = {name: text for name, text in files.items() if text is not None}
+    contents = {name: content for name, content in files.items() if content is not None}
     manifest = {
         "format": names.FORMAT,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "files": {name: hashlib.sha256(encoded(text)).hexdigest() for name, text in texts.items()},
+        "files": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
         "versions": {"python": platform.python_version()}
         | {name: version for name in _PACKAGES if (version := machine.package_version(name))},
         "hardware": {
@@ -43,8 +45,15 @@ def write_results(folder: Path, run: RunReport, summary: Summary, project: Path)
         "suites": [_suite(report) for report in run.suites],
     }
     # The verdict goes last, so that it stands only beside a whole set of files.
-    for name, text in {names.MANIFEST: json.dumps(manifest, indent=1) + "\n", **texts}.items():
-        write_text(folder / name, text)
+    write_text(folder / names.MANIFEST, json.dumps(manifest, indent=1) + "\n")
+    for name, content in contents.items():
+        write_bytes(folder / name, content)
+
+
+def _joined(lines: Iterable[str]) -> bytes:
+    file = io.BytesIO()
+    file.writelines(map(encoded, lines))
+    return file.getvalue()
 
 
 def _suite(report: SuiteReport) -> Json:

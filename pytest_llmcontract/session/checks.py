@@ -9,7 +9,7 @@ from pytest_llmcontract.gates.run_verdict import ItemKind, ItemOutcome, Status
 from pytest_llmcontract.generation.generator import GetDecoder
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.folder import HTML
-from pytest_llmcontract.session.items import Item, case_item
+from pytest_llmcontract.session.items import Item, case_item, is_required
 from pytest_llmcontract.session.round_trips import call_faults, round_trip_faults
 from pytest_llmcontract.session.suite_run import SuiteRun
 from pytest_llmcontract.support.text import clip, plural, some
@@ -85,7 +85,8 @@ def _case(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
         return outcome
     if not results:
         assert run.stop
-        return _outcome(item, "not_needed", f"not needed: {phrases.why_it_stopped(run.stop)}")
+        why = f"not needed: {phrases.why_it_stopped(run.stop)}"
+        return ItemOutcome(item.name, item.kind, "not_needed", is_required(item, run.suite), why)
     misses, is_tested = [result for result in results if result.missed], item.arm == run.suite.tested.name
     if not misses and is_tested and case.role == "known_failure":
         cure = 'Replace its known_failure with "must_pass: true".'

@@ -1,16 +1,22 @@
 """Checks the exam itself: each expected answer is legal, and each arm's grammar can produce it."""
 
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pytest_llmcontract.contract.contract import Contract
 from pytest_llmcontract.decoding.backends import backend_of
-from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
+from pytest_llmcontract.decoding.engines import grammar_version
+from pytest_llmcontract.decoding.grammar_checker import GrammarCheck, GrammarChecker
+from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.session.answer_sheet import AnswerSheet, nothing_required
 from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.suite.suite import Suite
+from pytest_llmcontract.support.files import digest
+from pytest_llmcontract.support.machine import package_version
 from pytest_llmcontract.support.text import clip
-from pytest_llmcontract.values import Case
+from pytest_llmcontract.values import Case, Constraint, Generation
 
 _UNDECLARED_KEYS = ". The grammar offers only declared keys, unless the schema has additionalProperties: true."
 _AT_A_KEY = re.compile(r'[\s,{]*"?[^"]*"\s*:')
@@ -24,7 +30,35 @@ class ExpectationCheck:
     """By engine."""
 
 
-def check_expectations(suite: Suite, checker: GrammarChecker) -> ExpectationCheck:
+@dataclass(frozen=True)
+class CachedChecker:
+    """Keeps the checks that found nothing, since starting an engine takes seconds where it imports torch."""
+
+    checker: GrammarChecker
+    cache: GenerationCache
+
+    def check(self, engine: str, constraint: Constraint, texts: Sequence[str]) -> GrammarCheck:
+        versions = [package_version(name) for name in (engine, "llguidance", "pytest-llmcontract")]
+        key = digest(
+            [
+                "grammar check",
+                versions,
+                engine,
+                constraint.digest,
+                constraint.source_digest,
+                grammar_version(constraint),
+                texts,
+            ]
+        )
+        if kept := self.cache.get(key):
+            return GrammarCheck(None, tuple(json.loads(kept.text)), {})
+        found = self.checker.check(engine, constraint, texts, respell=True)
+        if not (found.refusal or found.blocked):
+            self.cache.put(key, Generation(json.dumps(found.unenforced)))
+        return found
+
+
+def check_expectations(suite: Suite, checker: CachedChecker) -> ExpectationCheck:
     findings = ExpectationCheck()
     cases = [case for case in suite.cases if case.role != "excluded"]
     for contract in {id(arm.contract): arm.contract for arm in suite.arms.values()}.values():
@@ -52,10 +86,10 @@ def _engine_of(arm: Arm) -> tuple[str, bool]:
 
 
 def _check_grammars(
-    sheet: AnswerSheet, engine: str, checker: GrammarChecker, findings: ExpectationCheck, *, decodes: bool
+    sheet: AnswerSheet, engine: str, checker: CachedChecker, findings: ExpectationCheck, *, decodes: bool
 ) -> None:
     for constraint, texts in sheet.texts.items():
-        check = checker.check(engine, constraint, list(texts), respell=True)
+        check = checker.check(engine, constraint, list(texts))
         if constraint in sheet.decoded_under:
             named = [*findings.unenforced.get(engine, []), *check.unenforced]
             findings.unenforced |= {engine: list(dict.fromkeys(named))} if named else {}
@@ -66,7 +100,7 @@ def _check_grammars(
         blocked = check.blocked
         # An expectation may leave out what only the grammar requires, such as a union's tag.
         if blocked and constraint.contract_source:
-            blocked = checker.check(engine, nothing_required(constraint), list(blocked), respell=True).blocked
+            blocked = checker.check(engine, nothing_required(constraint), list(blocked)).blocked
         for text in blocked:
             case, rest = texts[text], text[len(check.blocked[text]) :]
             findings.faults[

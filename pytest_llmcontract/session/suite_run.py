@@ -27,7 +27,7 @@ from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import EarlyStop, SuiteReport
 from pytest_llmcontract.report.notes import notes
 from pytest_llmcontract.session.batch import BatchResults, run_batch
-from pytest_llmcontract.session.expectations import ExpectationCheck, check_expectations
+from pytest_llmcontract.session.expectations import CachedChecker, ExpectationCheck, check_expectations
 from pytest_llmcontract.session.items import Item, is_required, items_of
 from pytest_llmcontract.session.schedule import Schedule, shuffled_clusters
 from pytest_llmcontract.session.settings import Settings
@@ -273,9 +273,8 @@ class SuiteRun:
         return self._state.once(_REGISTRATION, self._file, self._registrar.check)
 
     def expectations(self) -> ExpectationCheck:
-        return self._state.once(
-            _EXPECTATIONS, self._file, lambda: check_expectations(self.suite, self.services.checker)
-        )
+        checker = CachedChecker(self.services.checker, self.services.generator.cache)
+        return self._state.once(_EXPECTATIONS, self._file, lambda: check_expectations(self.suite, checker))
 
     @cached_property
     def path(self) -> str:

@@ -1,7 +1,7 @@
 """Turns the rows of a table into cases, in the shape that YAML would give them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -28,7 +28,9 @@ Column = tuple[str, ...]
 """A case's key, and the path inside it."""
 
 
-def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs: frozenset[str]) -> Iterator[Node]:
+def table_cases(
+    path: Path, settings: CaseFileConfig, contract: Contract, inputs: frozenset[str], check_room: Callable[[int], None]
+) -> Iterator[Node]:
     """`inputs` are the names that the prompts use, to which column names are matched."""
     renames = {fold(theirs): ours for theirs, ours in settings.columns.items()}
 
@@ -37,6 +39,7 @@ def table_cases(path: Path, settings: CaseFileConfig, contract: Contract, inputs
         return key in ("expect", "ungraded") and bool(field or not dot) and not set(field) & set(",;\t|")
 
     table = read_table(path, is_key_column, 'an "expect", "expect.FIELD" or "ungraded" column', settings.sheet)
+    check_room(len(table.rows))
     top = Place(path, table.header_line)
     for theirs in settings.columns:
         if fold(theirs) not in map(fold, table.header):

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 
 from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.contract import Contract
@@ -29,36 +31,46 @@ def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[C
 
 def gather_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
     entries = node.one_or_many()
+    _check_room(node, 0, len(entries))
     cases: dict[str, Case] = {}
     for entry in entries if node.value else ():
         before = len(cases)
-        for record in _records(entry, contract, inputs):
+        for record in _records(entry, contract, inputs, partial(_check_room, entry, before)):
             case = read_case(record, contract)
             if twin := cases.get(case.id):
                 what = f'the ID "{case.id}"' if record["id"].value is not None else "this input"
                 raise record.error(f"duplicate case: {what} is also at {twin.place}")
             cases[case.id] = case
-            if len(cases) > MAX_CASES:
-                raise entry.error(f"the suite is over the limit of {MAX_CASES:,} cases")
         if len(cases) == before:
             raise entry.error(f"there are no cases in {jsontext.show(entry.value)}")
     return list(cases.values())
 
 
-def _records(entry: Node, contract: Contract, inputs: frozenset[str]) -> Iterator[Node]:
+def _check_room(entry: Node, before: int, more: int) -> None:
+    if before + more > MAX_CASES:
+        raise entry.error(f"the suite is over the limit of {MAX_CASES:,} cases")
+
+
+def _records(
+    entry: Node, contract: Contract, inputs: frozenset[str], check_room: Callable[[int], None]
+) -> Iterator[Node]:
+    """They are counted before any is read as a case, which is the slow part."""
     if isinstance(entry.value, str) and names_code(entry.value):
-        yield from generated_entries(entry, MAX_CASES + 1)
+        check_room(len(records := generated_entries(entry, MAX_CASES + 1)))
+        yield from records
     elif isinstance(entry.value, str) or (isinstance(entry.value, dict) and "file" in entry.value):
         settings = (
             CaseFileConfig(file=entry.value) if isinstance(entry.value, str) else read_config(CaseFileConfig, entry)
         )
         path = entry.file(settings.file)
         if path.suffix.lower() in TABLE_SUFFIXES:
-            yield from table_cases(path, settings, contract, inputs)
+            yield from table_cases(path, settings, contract, inputs, check_room)
         else:
             checked: set[str] = set()
-            yield from (_renamed(record, settings, inputs, checked) for record in read_entries(path))
+            check_room(len(records := list(islice(read_entries(path), MAX_CASES + 1))))
+            yield from (_renamed(record, settings, inputs, checked) for record in records)
     else:
+        check_room(1)
         yield entry
 
 

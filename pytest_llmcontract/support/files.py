@@ -12,6 +12,7 @@ from pytest_llmcontract.values import Json, Place
 
 MAX_FILE_BYTES = 256 * 2**20
 PACKAGE = Path(__file__).parents[1]
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 _NOT_USERS = (Path(os.__file__).parent, PACKAGE)
 
 
@@ -64,15 +65,19 @@ def encoded(text: str) -> bytes:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, encoded(text))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(encoded(text))
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
 
 def digest(value: Json) -> str:
     """The SHA-256 of a JSON value. Key order counts, since a grammar keeps it."""
-    return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_COMPACT.encode(value).encode()).hexdigest()
 
 
 def digest_file(path: Path) -> str:

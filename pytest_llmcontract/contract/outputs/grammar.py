@@ -4,12 +4,17 @@ import re
 from functools import cached_property
 from typing import Any
 
+import regex
+
 from pytest_llmcontract.contract.outputs.text import TextOutput
 from pytest_llmcontract.languages import gbnf, jsontext
 from pytest_llmcontract.loading.documents import Node
 from pytest_llmcontract.support.files import read_text
 from pytest_llmcontract.support.usercode import guarded
 from pytest_llmcontract.values import Constraint, Json, Place
+
+_SHORT_TEXT = 40
+_QUICK_SECONDS = 0.1
 
 
 class GrammarOutput(TextOutput):
@@ -26,7 +31,22 @@ class GrammarOutput(TextOutput):
 
         return lark.Lark(gbnf.to_lark(self._rules), parser="earley", ambiguity="forest")
 
+    @cached_property
+    def _pattern(self) -> "regex.Pattern[str] | None":
+        return regex.compile(gbnf.to_pattern(self._rules))
+
+    def _matches_quickly(self, text: str) -> bool:
+        """Backtracking is a hundred times as fast as Earley's parser, or else it gets nowhere and is given up."""
+        try:
+            return bool(self._pattern and self._pattern.fullmatch(text, timeout=_QUICK_SECONDS))
+        except (TimeoutError, MemoryError, RecursionError):
+            self._pattern = None
+            return False
+
     def text_problem(self, text: str) -> str | None:
+        if len(text) > _SHORT_TEXT and self._matches_quickly(text):
+            return None
+
         from lark.exceptions import UnexpectedCharacters, UnexpectedInput
 
         with guarded("parsing the output by its grammar", self._timeout):

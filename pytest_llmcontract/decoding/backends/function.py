@@ -1,7 +1,6 @@
 """The python back end: a function of the user's, such as a whole application or recorded outputs."""
 
 import asyncio
-import copy
 import dataclasses
 import inspect
 import time
@@ -14,6 +13,7 @@ from typing import TypeVar
 from pytest_llmcontract.decoding.backends import FUNCTION_PREFIX, Resources
 from pytest_llmcontract.decoding.backends.function_calls import check_calls, returned_calls
 from pytest_llmcontract.decoding.replies import split_thinking
+from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.import_scope import imports_from
 from pytest_llmcontract.support.usercode import Code, CodeFailed, guarded, load_code
@@ -99,7 +99,7 @@ class FunctionDecoder:
 
     def _call(self, request: Request) -> tuple[object, float]:
         """What it returned, and in how many seconds."""
-        messages, values, tools = copy.deepcopy((request.messages, request.input, request.tools))
+        messages, values, tools = jsontext.copied([request.messages, request.input, request.tools])
         own = dataclasses.replace(request, messages=messages, input=values, tools=tools)
         started = time.perf_counter()
         try:

@@ -49,6 +49,8 @@ class Grammar:
     """Pointers into the schema, to keywords that the grammar does not enforce."""
     start_after: Callable[[str], Matcher] | None = None
     """In place of `start`, where what the model has thought decides what it may answer."""
+    takes: Callable[[list[int]], bool] | None = None
+    """A quick check of a whole reply, with its stop token, where the engine has one."""
 
 
 class Engine(Protocol):

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from itertools import zip_longest
 
 import llguidance
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from pytest_llmcontract.decoding.engines import LONG_ENUM, MAX_WHITESPACE, Grammar, unpack
 from pytest_llmcontract.decoding.engines.loosen import compile_nearest
-from pytest_llmcontract.languages import gbnf, patterns, schemas
+from pytest_llmcontract.languages import gbnf, patterns, pointer, schemas
 from pytest_llmcontract.languages.schemas import Schema
 from pytest_llmcontract.models.tokenizer import Vocabulary
 from pytest_llmcontract.support.text import clip
@@ -28,6 +29,7 @@ _LIMITS = llguidance.LLParserLimits(
 )
 # Forcing would allow only the canonical tokens of fixed text. A mask should be the language and no more.
 _HEADER = '%llguidance {"no_forcing": true}\n'
+_MOST_MEMBERS = 40_000
 _SPACE = rf"[\x20\x0A\x0D\x09]{{0,{MAX_WHITESPACE}}}"
 _SEPARATORS = {
     "spaced": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False},
@@ -59,7 +61,11 @@ class LlguidanceEngine:
         else:
             texts = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in constraint.value)
             matcher = self._matcher(f"{_HEADER}start: CHOICE\nCHOICE: {texts}")
-        return Grammar(lambda: _Matcher(matcher.deep_copy(), self._vocabulary), unenforced)
+        return Grammar(
+            lambda: _Matcher(matcher.deep_copy(), self._vocabulary),
+            unenforced,
+            takes=lambda tokens: matcher.validate_tokens(tokens) == len(tokens),
+        )
 
     def _matcher(self, grammar: str) -> llguidance.LLMatcher:
         matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
@@ -72,7 +78,20 @@ def _json_grammar(schema: Json, options: Json) -> str:
         raise UserError("no value meets the schema")
     options = {**options, "json_allow_general_unicode_escapes": True}
     schema = {} if schema is True else schemas.transform(schema, _long_enum_as_pattern)
-    return f"{_HEADER}start: %json {json.dumps(schema | {'x-guidance': options})}"
+    parts = (f"%json {json.dumps(part | {'x-guidance': options})}" for part in _split_at_a_long_enum(schema))
+    return f"{_HEADER}start: {' | '.join(parts)}"
+
+
+def _split_at_a_long_enum(schema: Schema) -> list[Schema]:
+    """Numbers have no patterns. So each of several schemas takes some, which is exact for a field that occurs once."""
+    for at, node in schemas.walk(schema):
+        steps = iter(at)
+        # Both "properties" and "anyOf" are followed by a step that picks one child.
+        occurs_once = all(keyword in ("properties", "anyOf", "allOf") for keyword, _ in zip_longest(steps, steps))
+        if occurs_once and len(members := node.get("enum", ())) > _MOST_MEMBERS:
+            shares = (members[first : first + _MOST_MEMBERS] for first in range(0, len(members), _MOST_MEMBERS))
+            return [pointer.replaced(schema, (*at, "enum"), share) for share in shares]
+    return [schema]
 
 
 def _long_enum_as_pattern(node: Schema, _: object) -> Schema:

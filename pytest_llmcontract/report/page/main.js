@@ -1,4 +1,5 @@
 const run = JSON.parse(document.getElementById("data").textContent);
+for (const suite of run.suites) suite.cases = suite.cases.map((text) => JSON.parse(text));
 const isRed = (gate) => gate.verdict === "fail" || gate.verdict === "inconclusive";
 
 function verdicts(suite, browser) {

@@ -72,7 +72,7 @@ def _of_the_answer(choices: Sequence[TokenChoice], answer: bytes, *, has_calls: 
 
 
 def _under_the_grammar(choices: Sequence[TokenChoice], format: Format) -> list[ScoredToken]:
-    """llama-server and Ollama score a token before the grammar. So the listed rivals that it forbids are taken out.
+    """llama-server scores a token before the grammar. So the listed rivals that it forbids are taken out.
 
     It is an estimate: the tokens that are not listed are taken to be allowed about as often as the listed ones.
     """
