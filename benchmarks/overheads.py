@@ -15,6 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from pytest_llmcontract import Constraint
 from pytest_llmcontract.contract.comparison.compare import Comparison
+from pytest_llmcontract.contract.outputs.grammar import GrammarOutput
 from pytest_llmcontract.decoding.engines import load_engine
 from pytest_llmcontract.loading.config import CompareRule
 from pytest_llmcontract.models.resolve import resolve
@@ -47,11 +48,19 @@ def reply(request):
 """
 
 
-def show(title, command):
+SURE = """from pytest_llmcontract import Generation
+def reply(request):
+    n = int(request.input["n"])
+    return Generation('{"n": %d}' % (n + (n % 100 < 30 and n % 3 == 0)), probability=n % 100 / 100)
+second = third = reply
+"""
+
+
+def show(title, command, status=0):
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    _, ended, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(ended) == status, command
     print(f"{title}: {time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
 
 
@@ -144,6 +153,34 @@ def tool_calls(count):
     show(f"{count:,} cases of two tool calls, from 10 tools", PYTEST)
 
 
+def measures(count):
+    """Probabilities, a threshold, a baseline, clusters, an early stop that never comes, and three candidates."""
+    write_suite(count, "python:sure.py:reply")
+    Path("sure.py").write_text(SURE)
+    Path("cases.csv").write_text("id,n,expect.n,tag.doc\n" + "".join(f"c{n},{n},{n},{n // 4}\n" for n in range(count)))
+    suite = json.loads(Path("s.suite.yaml").read_text()) | {"cluster": "doc"}
+    suite["contract"]["abstain"] = {"at": "/n", "value": -1, "below": 0.2}
+    suite["gates"] = {name: {"metric": name} for name in ("auroc", "calibration_error", "latency_p95")}
+    suite["gates"] |= {"same": {"metric": "accuracy", "versus": "baseline", "min": 0}}
+    Path("s.suite.yaml").write_text(json.dumps(suite))
+    show(f"{count:,} cases with a threshold and clusters, recording a baseline", [*PYTEST, "--llm-update-baseline"])
+    show("compared with it", PYTEST)
+    show("choosing a threshold", [COMMAND, "threshold", "s.suite.yaml", "--risk", "0.2"])
+    candidates = [f"python:sure.py:{name}" for name in ("reply", "second", "third")]
+    show("comparing three candidates", [COMMAND, "compare", "s.suite.yaml", *candidates])
+    Path("s.suite.yaml").write_text(json.dumps(suite | {"stop_early": True}))
+    show("with stop_early, and a gate that needs every case", PYTEST)
+    Path("s.baseline.jsonl").unlink()
+
+
+def refusal_and_grammar():
+    write_suite(200_001, "python:app.py:reply")
+    show("refusing 200,001 cases", PYTEST, status=2)
+    output, started = GrammarOutput('root ::= ("(" root ")" | [a-z ])*'), time.perf_counter()
+    assert output.text_problem("(a (few) words) " * 1000) is None
+    print(f"checking 16 KB against a GBNF grammar: {time.perf_counter() - started:.3f} s")
+
+
 def report():
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -154,12 +191,15 @@ def report():
 
 
 def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     start_up()
     unordered_lists()
     for count in (1_000, 10_000):
         application(count)
         tool_calls(count)
-    for count in (100, 1_000, 20_000, 10_000):
+        measures(count)
+    refusal_and_grammar()
+    for count in (100, 1_000, 100_000, 10_000):
         write_suite(count, "python:app.py:reply")
         show(f"{count:,} cases, python model", PYTEST)
     report()
@@ -178,6 +218,9 @@ def main():
     write_suite(1_000, MODEL, decoding={"max_tokens": 2})
     subprocess.run(PYTEST, capture_output=True, check=True)
     show("1,000 cases, local model, cached", PYTEST)
+    write_suite(100, MODEL, decoding={"max_tokens": 2}, arms={"constrained": {"engine": "xgrammar"}})
+    subprocess.run(PYTEST, capture_output=True, check=True)
+    show("100 cases, xgrammar, cached", PYTEST)
     registry()
 
 

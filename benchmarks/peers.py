@@ -15,7 +15,9 @@ def server(weights, requests, threads, slots=8):
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    context = slots * (1536 if requests[0]["tools"] else 768)
+    # No token is shorter than a character and a half here.
+    longest = max(len(json.dumps([each["messages"], each["tools"]])) * 2 // 3 + each["max_tokens"] for each in requests)
+    context = slots * min(longest + 64, 1792)
     options = {"--model": weights, "--port": port, "--threads": threads, "--parallel": slots, "--ctx-size": context}
     command = [
         os.environ["LLAMA_SERVER"],
@@ -36,6 +38,8 @@ def server(weights, requests, threads, slots=8):
         body = {"messages": request["messages"], "max_tokens": request["max_tokens"], "temperature": 0}
         if request["tools"]:
             body |= {"tools": request["tools"], "parallel_tool_calls": True}
+        if request["grammar"]:
+            body["grammar"] = request["grammar"]
         if request["schema"]:
             body["response_format"] = {
                 "type": "json_schema",
@@ -50,22 +54,6 @@ def server(weights, requests, threads, slots=8):
             return sum(clients.map(ask, requests))
     finally:
         process.kill()
-
-
-def loop(weights, requests, threads):
-    from llama_cpp import Llama
-
-    model = Llama(weights, n_ctx=768, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False)
-    replies = [
-        model.create_chat_completion(
-            request["messages"],
-            max_tokens=request["max_tokens"],
-            temperature=0,
-            response_format=request["schema"] and {"type": "json_object", "schema": request["schema"]},
-        )
-        for request in requests
-    ]
-    return sum(reply["usage"]["completion_tokens"] for reply in replies)
 
 
 def generate(weights, requests, threads, batch):
@@ -107,7 +95,7 @@ def prompt_rate(weights, _, threads):
 
     model = Llama(weights, n_ctx=512, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False)
     rates = []
-    for length in (128, 256, 512) * 3:
+    for length in (128, 256) * 2:
         model.reset()
         started = time.perf_counter()
         model.eval(list(range(100, 100 + length)))
@@ -117,5 +105,5 @@ def prompt_rate(weights, _, threads):
 
 if __name__ == "__main__":
     name, weights, requests_file, *numbers = sys.argv[1:]
-    peer = {each.__name__: each for each in (server, loop, generate, prompt_rate)}[name]
+    peer = {each.__name__: each for each in (server, generate, prompt_rate)}[name]
     print(peer(weights, json.loads(Path(requests_file).read_text()), *map(int, numbers)))

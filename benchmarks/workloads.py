@@ -1,4 +1,4 @@
-"""The benchmark's suites. Each has 128 cases, and a gate that only measures."""
+"""The benchmark's suites. Most have 128 cases, and a gate that only measures."""
 
 import csv
 import json
@@ -201,6 +201,13 @@ def intents(folder):
     return _suite(intent_contract(), inputs, ["constrained"], 12)
 
 
+def verdict(folder):
+    """All 3,000 of those, with a paired gate that may stop early. The race records a Q8_0 baseline for it."""
+    gates = {"no-worse": {"metric": "accuracy", "versus": "baseline", "min": -0.05, "confidence": 0.95}}
+    (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in intent_cases()))
+    return intents(folder) | {"cases": ["cases.jsonl"], "gates": gates, "stop_early": True}
+
+
 def documents(folder):
     """Short JSON about a document of about 1,000 tokens, which is new in each case. There are fewer cases."""
     chance, inputs = random.Random(0), []
@@ -216,4 +223,4 @@ def documents(folder):
     return _suite({"prompt": prompt, "output": {"schema": schema}}, inputs, ["constrained"], 48)
 
 
-WORKLOADS = {each.__name__: each for each in (tickets, intents, documents, gsm8k, registry, schemas, tools)}
+WORKLOADS = {each.__name__: each for each in (tickets, intents, verdict, documents, gsm8k, registry, schemas, tools)}

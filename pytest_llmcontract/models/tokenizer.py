@@ -62,7 +62,8 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     backend.no_padding()
     backend.no_truncation()
     settings = _settings(folder)
-    if is_rebuilt(folder, json.loads(source)):
+    # Only SentencePiece has this character, and the file takes long to parse.
+    if ("▁" in source or r"\u2581" in source) and is_rebuilt(folder, json.loads(source)):
         scheme = "always" if settings.get("legacy") else "first"
         backend.normalizer = None
         backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(
