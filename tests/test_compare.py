@@ -79,6 +79,12 @@ def test_a_suite_that_only_measures_recommends_nothing(project, compare):
     assert code == 1 and "no gate has a bound" in text
 
 
+def test_a_bound_on_a_control_arm_alone_recommends_nothing(project, compare):
+    gates = {"all": {"metric": "accuracy"}, "g": {"metric": "accuracy", "arm": "other", "min": 0.5}}
+    project.suite(numbered(100), arms={"own": {}, "other": {"model": "python:m.py:best"}}, gates=gates)
+    assert compare("poor", "good")[0] == 1
+
+
 def test_a_first_candidate_that_did_not_run_gives_no_differences(compare):
     code, _, found = compare("gone", "good")
     assert code == 0 and found["candidates"][1]["difference"] is None
@@ -114,6 +120,7 @@ def test_a_candidate_may_bring_its_own_settings(project, compare):
 def test_no_old_recommendation_outlives_a_failure_and_no_file_of_the_users_is_touched(project, compare):
     assert compare("best")[2]
     assert compare("best", "best") == (1, 'the candidate "python:m.py:best" is named twice\n', None)
+    assert not list((project.path / "llm-results" / "candidates").iterdir())
     project.suite(gates={"g": {"metric": "acuracy"}})
     assert compare("best", "good")[1].count("unknown metric") == 1
     mine = project.write("llm-results/compare.md", "mine")

@@ -94,3 +94,10 @@ def test_a_fault_names_the_file_that_has_it(project, base, keys, cause):
     with pytest.raises(UserError) as refusal:
         extending(project, base, **keys).load()
     assert cause in str(refusal.value)
+
+
+def test_an_inline_contract_may_take_its_output_from_a_file(project):
+    project.write("base.yaml", contract())
+    own = {"extends": "base.yaml", "prompt": {"user": "Say {{ q }}"}}
+    suite = project.suite(contract=own, arms={"one": {}, "other": {"contract": own}}).load()
+    assert [arm.messages(suite.cases[0])[0]["content"] for arm in suite.arms.values()] == ["Say c0"] * 2

@@ -8,7 +8,8 @@ from mock_servers import asked, completion, enforcing, failure, serving
 from projects import case, numbered
 
 from pytest_llmcontract.decoding.backends import function
-from pytest_llmcontract.decoding.backends.remote import caller
+from pytest_llmcontract.decoding.backends.remote import caller, server
+from pytest_llmcontract.decoding.backends.remote.endpoint import TimedOut
 
 PRICE = {"input": 2, "output": 10}
 
@@ -25,20 +26,20 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def mock(monkeypatch, clock):
-    with serving(monkeypatch) as server:
-        server.slowness, server.faults = 1, []
+    with serving(monkeypatch) as running:
+        running.slowness, running.faults = 1, []
 
         def answer(body):
-            if server.faults:
+            if running.faults:
                 clock.now += 100
-                return server.faults.pop()
+                return running.faults.pop()
             number = int(asked(body)[1:])
-            clock.now += server.slowness * (number + 1)
+            clock.now += running.slowness * (number + 1)
             return completion(json.dumps({"a": number}), prompt_tokens=100, completion_tokens=10 * (number + 1))
 
-        server.respond = enforcing(answer)
-        server.model = {"name": "m", "url": server.url, "revision": 1}
-        yield server
+        running.respond = enforcing(answer)
+        running.model = {"name": "m", "url": running.url, "revision": 1}
+        yield running
 
 
 def test_a_retry_and_our_own_queue_are_not_latency(project, mock):
@@ -119,3 +120,26 @@ def test_cost_is_compared_with_the_baselines(project, mock):
 )
 def test_a_gate_that_makes_no_sense_is_refused(project, gate, cause):
     project.suite(gates={"g": gate}).run().assert_red(cause)
+
+
+def test_an_arm_with_no_grammar_has_no_override_rate(project):
+    project.suite(arms=["free"], gates={"g": {"metric": "override_rate", "max": 0.1}}).run().assert_red("has a grammar")
+
+
+def test_thinking_that_is_counted_apart_is_paid_for(project, mock):
+    mock.faults = [completion('{"a": 0}', prompt_tokens=100, completion_tokens=2, total_tokens=2100)]
+    assert project.suite(numbered(1), model=mock.model | {"price": PRICE}).run().rows[0]["cost"] == 0.0202
+
+
+def test_a_try_that_timed_out_is_latency(project, mock, clock, monkeypatch):
+    send, slow = server._ChatEndpoint.send, ["c0"]
+
+    def stalling(endpoint, call):
+        if call.messages[-1]["content"] in slow:
+            clock.now += 30 * bool(slow.pop())
+            raise TimedOut("no reply")
+        return send(endpoint, call)
+
+    monkeypatch.setattr(server._ChatEndpoint, "send", stalling)
+    project.suite(numbered(1), model=mock.model, gates={"g": {"metric": "latency_p95", "max": 5}})
+    project.run().assert_red("latency_p95 30 s")

@@ -198,7 +198,7 @@ def test_a_trace_that_cannot_be_taken_is_noted(project):
 ALIGNED = """
 from pytest_llmcontract import Generation
 def reply(request):
-    found = {"/kind": float(request.input["q"]), "/intent": 1, "/lines/0/n": 0.7}
+    found = {"/kind": float(request.input["q"]), "/lines/0/n": 0.7}
     return Generation('{"kind": "P", "lines": [{"n": 1}]}', probability=0.01, probabilities=found)
 """
 
@@ -315,3 +315,47 @@ def test_cached_replies_are_asked_for_again_only_when_something_needs_their_prob
     mock.respond = enforcing(answer)
     assert [generated(), generated()] == [(1, None), (0, None)] and not any("logprobs" in body for body, _ in mock.seen)
     assert [generated(probabilities=True), generated(probabilities=True), generated()] == [(1, 0.5), (0, 0.5), (0, 0.5)]
+
+
+RIVALS = """
+import json
+from pytest_llmcontract import Generation
+said = lambda intent, sureness: Generation(json.dumps({"intent": intent, "note": ""}), probability=sureness)
+old = lambda request: said("pay", 0.7)
+new = lambda request: said("pay" if int(request.case_id[1:]) % 5 else "ship", 0.95)
+"""
+
+
+@pytest.mark.parametrize("at", [{}, {"at": "/intent"}])
+def test_a_threshold_that_silences_the_baseline_does_not_let_a_worse_model_pass(project, at):
+    def run(model, below, *arguments):
+        gates = {"g": {"metric": "accuracy", "versus": "baseline", "min": -0.02} | at}
+        sure_suite(project, [("pay", 1, "pay")] * 20, below, gates=gates, probabilities=True)
+        return project.run(f"--llm-model=python:rivals.py:{model}", *arguments)
+
+    project.write("rivals.py", RIVALS)
+    run("old", None, "--llm-update-baseline")
+    for live in ([], ["--llm-baseline=python:rivals.py:old"]):
+        run("new", 0.8, *live).assert_red("holds only because abstain.below withholds 20 right answers")
+    assert run("old", 0.8, "--llm-update-baseline").assert_green().gate()["value"] == 0
+    assert run("new", 0.8).assert_green().gate()["value"] == 0.8
+
+
+@pytest.mark.parametrize(
+    ("given", "red"), [({"/0/Id": 0.1}, '"/0/Id", which is not in the text'), ({"/0/id": 0.99}, "an abstention")]
+)
+def test_a_probability_that_is_misplaced_or_missing_does_not_slip_past_the_threshold(project, given, red):
+    text = '[{"id": "a"}, {"id": "b"}]'
+    project.write(
+        "m.py",
+        f"from pytest_llmcontract import *\nf = lambda _: Generation({text!r}, probability=0.2, probabilities={given})",
+    )
+    keys = contract({"items": closed(id={"type": "string"})}, abstain={"at": "/*/id", "value": "none", "below": 0.5})
+    project.suite([case("c", json.loads(text))], contract=keys, model="python:m.py:f").run().assert_red(red)
+
+
+def test_a_key_that_only_strict_mode_made_the_model_write_has_no_probability(mock):
+    mock.respond = enforcing(lambda body: with_logprobs('{"a": 1, "b": null}', ('{"a": 1,', 0.5), (' "b": null}', 0.4)))
+    schema = closed(a={"type": "integer"}, b={"type": "string"}) | {"required": ["a"]}
+    generation = one(mock, constraint=Constraint("schema", json.dumps(schema)))
+    assert (generation.text, generation.probabilities) == ('{"a": 1}', {"/a": 0.5})

@@ -149,7 +149,7 @@ def test_a_long_prompt_is_read_from_disk_and_a_bad_file_is_a_miss(tmp_path, monk
     assert has_read and run([*short, *long]) == ([first, last], False) and run(long) == ([last], False)
     assert run(short, model="other weights") == ([first], True)
     file.write_bytes(file.read_bytes()[:-9] + b"123456789")
-    assert run(short) == ([first], True)
+    assert [run(short), run(short)] == [([first], True), ([first], False)]
 
 
 def test_an_aligned_arm_returns_the_callers_form(project):

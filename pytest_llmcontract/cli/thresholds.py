@@ -34,6 +34,10 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
             run = whole.open_suite(path, checked=False)
             if (arm := run.suite.arms.get(arm_name or run.suite.tested.name)) is None:
                 raise UserError("--arm: " + unknown("arm", str(arm_name), run.suite.arms))
+            if arm.model is None or arm.contract.has_tools:
+                raise UserError(
+                    "a threshold cannot be set for " + ("tool calls" if arm.model else "a gold arm, which has no model")
+                )
             if (abstain := arm.contract.abstain) is None:
                 raise arm.contract.node.error(
                     "a threshold needs an abstention in the contract. Add abstain: {at: POINTER, value: VALUE}"
@@ -57,7 +61,8 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
             f"below: {below}",
             f"At this threshold, {promise}, on inputs like these {plural(cases, 'case')}.",
             f"Here it leaves {_leaves(point)}. With no threshold there are {_leaves(curve[-1])}.",
-            f"Set it in {arm.contract.node['abstain'].place}, and use the same rule in the application:",
+            "So no threshold is needed. " * (not point.below)
+            + f"Set it in {arm.contract.node['abstain'].place}, and use the same rule in the application:",
             f"  abstain: {{{at}value: {jsontext.dumps(abstain.value)}, below: {below}}}",
         ]
     )
@@ -87,9 +92,14 @@ def _leaves(point: Point) -> str:
 
 def _shortfall(curve: Sequence[Point], cases: int, limit: float, confidence: float) -> str:
     if needed := risk.cases_needed(curve, cases, limit, confidence):
-        return f"It would take about {needed - cases:,} more cases ({needed:,} in all), if they went as these did."
+        tied = " Cases of one cluster, or with one input, count as one." * (
+            curve[-1].effective < 0.9 * min(cases, curve[-1].answers)
+        )
+        return (
+            f"It would take about {needed - cases:,} more cases ({needed:,} in all), if they went as these did.{tied}"
+        )
     best = min(curve, key=lambda point: (point.risk, -point.answers))
     return (
-        f"More cases would not help: the best threshold, {best.below:g}, leaves {_leaves(best)}. "
+        f"Even a million cases would not do: the best of the thresholds tried, {best.below:g}, leaves {_leaves(best)}. "
         "Allow more risk, or improve the model or the prompt."
     )

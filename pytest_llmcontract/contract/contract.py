@@ -77,6 +77,11 @@ class Contract:
         return any(form.output.has_calls for form in self.forms)
 
     @property
+    def below(self) -> float | None:
+        """The probability under which an answer becomes the abstention."""
+        return (self.abstain and self.abstain.below) or None
+
+    @property
     def can_abstain(self) -> bool:
         return bool(self.abstain) or any(form.abstain for form in self.forms)
 

@@ -69,6 +69,8 @@ class Reply:
     """Whether it is known that nothing kept the calls to their tools' schemas."""
     logprobs: tuple[TokenChoice, ...] = ()
     seconds: float | None = None
+    hidden_tokens: int = 0
+    """Thinking that is paid for, and that a server such as xAI's leaves out of `completion_tokens`."""
 
     @property
     def is_blank(self) -> bool:
@@ -108,7 +110,7 @@ class Reply:
         whole = Generation(
             self.text or "",
             truncated=self.finish is Finish.LENGTH,
-            tokens=self.completion_tokens,
+            tokens=None if self.completion_tokens is None else self.completion_tokens + self.hidden_tokens,
             thinking=self.thinking,
             served_model=self.served_model,
             prompt_tokens=self.prompt_tokens,

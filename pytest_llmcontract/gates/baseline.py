@@ -41,21 +41,25 @@ class Baseline:
     """Invalid today, in a file that does not say what they were."""
     departed: Sequence[str] = ()
     """Its cases that are no longer in the suite."""
+    below: float | None = None
+    """The threshold that it was recorded under."""
 
     def at_best(self, today: Sequence[Result]) -> list[Result]:
         """With each doubtful output taken as right, unless today's model wrote the same."""
         texts = {(result.case, result.sample): result.text for result in today}
         return [
-            _as_right(result)
+            as_right(result)
             if (key := (result.case, result.sample)) in self.doubtful and texts.get(key) != result.text
             else result
             for result in self.results
         ]
 
 
-def _as_right(result: Result) -> Result:
+def as_right(result: Result) -> Result:
     outcome: Outcome = "correct" if result.graded else "ungraded"
-    return dataclasses.replace(result, outcome=outcome, recoverable=True, abstained=bool(result.should_abstain))
+    return dataclasses.replace(
+        result, outcome=outcome, recoverable=True, mismatches=(), abstained=bool(result.should_abstain)
+    )
 
 
 def baseline_path(suite: Suite) -> Path:
@@ -96,6 +100,7 @@ def read_baseline(suite: Suite, arm: Arm, grader: Grader, ask_judge: AskJudge | 
         frozenset((row.case, row.sample) for row, result in invalid if row.valid and result.outcome != "error"),
         frozenset((row.case, row.sample) for row, r in invalid if row.valid is None and r.outcome == "invalid"),
         list(dict.fromkeys(row.case for row in own if row.case not in suite.by_id)),
+        header.below.get(name),
     )
 
 
@@ -155,6 +160,7 @@ def write_baseline(
         reason=reason,
         arms={name: by_arm[name] for name in arms},
         align={name: arm.contract.align.value for name, arm in arms.items() if arm.contract.align.value},
+        below={name: arm.contract.below for name, arm in arms.items() if arm.contract.below},
     )
     write_file(baseline_path(suite), BaselineFile(header, [_row(suite, result) for result in kept]))
 

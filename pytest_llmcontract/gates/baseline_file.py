@@ -28,6 +28,8 @@ class Header(_Stored):
     """What produced each arm's outputs. The arm under test is first."""
     align: dict[str, Json] = {}
     """By arm, the rules under which its texts were written."""
+    below: dict[str, float] = {}
+    """By arm, the `abstain.below` that it had."""
     rewritten: list[str] = []
     """The arms whose texts are in the caller's form, and not the model's own. Format 1 kept aligned outputs so."""
 

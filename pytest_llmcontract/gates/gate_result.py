@@ -154,7 +154,7 @@ _WHO_GIVES = {
     "probability": WHO_GIVES_IT,
     "override": "Only a local model shows when its grammar steps in.",
     "latency": "Only the calls of a server or a function are timed, since a local model decodes in batches.",
-    "cost": "It takes the counts of tokens, and price: {input: N, output: N} in the model's settings.",
+    "cost": "It takes price: {input: N, output: N} in the model's settings, and both counts of tokens in each reply.",
 }
 
 
@@ -265,6 +265,11 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
     alike = ", in clusters of these sizes," * bool(estimate.clusters)
     cure = f"About {plural(needed, 'case')}{alike} would settle it" if needed else "No number of cases would settle it"
     wider = bounds.deciding_interval(gate, estimate)
-    which = f", which is [{wider[0]:.3f}, {wider[1]:.3f}] with a continuity correction," * (wider != (low, high))
+    how = (
+        "by the exact method"
+        if isinstance(gate, bounds.AppliedGate) and gate.tries > 1
+        else "with a continuity correction"
+    )
+    which = f", which is [{wider[0]:.3f}, {wider[1]:.3f}] {how}," * (wider != (low, high))
     cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."
     return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)

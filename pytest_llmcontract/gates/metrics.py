@@ -116,7 +116,7 @@ def _of_forecasts(statistic: Callable[[Sequence[Forecast]], Fraction | None], at
         return accuracy(result) if gave_an_answer(result) else None
 
     def probability(result: Result) -> float | None:
-        return probability_at(steps, result.probability, result.probabilities)
+        return probability_at(steps, result.value, result.probability, result.probabilities)
 
     return Metric(
         lambda r: None if (right := is_right(r)) is None else 0 if right else _exact(probability(r)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from pytest_llmcontract.gates.baseline import Baseline
+from pytest_llmcontract.gates.baseline import Baseline, as_right
 from pytest_llmcontract.gates.gate_result import counted, decide
 from pytest_llmcontract.generation.conditions import conditions, differences
 from pytest_llmcontract.generation.generator import GenerationLog
@@ -39,6 +39,19 @@ def unfit_baseline(
     return None
 
 
+def silenced_rival(gate: GateConfig, results: Sequence[Result], others: Sequence[Result]) -> str | None:
+    """A threshold that suits one model may turn another's right answers into abstentions, and so hand it the win."""
+    if not (lost := sum(result.withheld == "correct" for result in counted(gate, others))):
+        return None
+    restored = ([as_right(each) if each.withheld == "correct" else each for each in side] for side in (results, others))
+    if decide(gate, results, others).red or not decide(gate, next(restored), next(restored)).red:
+        return None
+    return (
+        f"the gate holds only because abstain.below withholds {plural(lost, 'right answer')} of {gate.versus}. "
+        "Compare the two without below, or record the baseline under this threshold if that is how it runs today."
+    )
+
+
 def _invalid(results: Sequence[Result]) -> str:
     return f'the baseline has {plural(len(results), "invalid output")} (case "{results[0].case}": {results[0].reason})'
 
@@ -56,7 +69,7 @@ def compared_with_itself(one: Arm, other: Arm, log: GenerationLog) -> str | None
     settings = [
         (model.extra_body, model.template_args, model.reasoning, model.url) for model in (one.model, other.model)
     ]
-    if settings[0] != settings[1] or set(differences(*sides)) - {"model", "revision"}:
+    if settings[0] != settings[1] or set(differences(*sides)) - {"model", "revision", "price"}:
         return None
     served = log.served_models.get(one.name, set()) & log.served_models.get(other.name, set())
     # Weights are known by their content, which has just been compared.

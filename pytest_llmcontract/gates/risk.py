@@ -58,7 +58,7 @@ def risk_curve(results: Sequence[Result], at: Steps) -> list[Point]:
     graded = [result for result in results if result.role == "counted" and result.graded]
     answers: list[tuple[float, bool, str]] = []
     for result in (each for each in graded if each.withheld or (each.valid and not each.abstained)):
-        if (probability := probability_at(at, result.probability, result.probabilities)) is None:
+        if (probability := probability_at(at, result.value, result.probability, result.probabilities)) is None:
             return []
         answers.append((probability, (result.withheld or result.outcome) != "correct", cluster_of(result)))
     answers.sort()

@@ -53,6 +53,8 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
             yield "a scorer grades whole outputs, so there are no fields to count"
         if gate.metric in ITEM_METRICS:
             yield from _array_faults(contract, gate)
+    if gate.metric == "override_rate" and suite.arms[gate.arm or ""].mode != "constrained":
+        yield "override_rate has nothing to count: only a constrained arm has a grammar"
     if gate.metric == "correct_given_valid" and bounds.bounds(gate) and not _has_floor(suite, gate):
         yield (
             "a bound on correct_given_valid needs one on validity or accuracy beside it: "

@@ -20,6 +20,7 @@ def conditions(arm: Arm, decoder: Mapping[str, Json]) -> dict[str, Json]:
         "prompt": contract.prompt_digest[:16],
         "align": digest([contract.align.value or None, contract.whitespace, contract.offer_abstain])[:16],
         "decoding": arm.decoding.model_dump() | {"attempts": arm.attempts},
+        **({"price": vars(arm.model.price)} if arm.model and arm.model.price else {}),
     }
 
 

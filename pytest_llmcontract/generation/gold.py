@@ -19,6 +19,6 @@ def gold_generation(contract: Contract, case: Case) -> Generation:
         return Generation(error=f'{case.place}: case "{case.id}" has no gold output')
     try:
         text = form.write(answers(case.expect)[0] if case.gold is None else case.gold)
-        return Generation(text, probability=1.0 if form.abstain and form.abstain.below else None)
+        return Generation(text, probability=1.0 if contract.below else None)
     except NoCounterpart as error:
         return Generation(error=f'{case.place}: the gold output of case "{case.id}" has no aligned form: {error}')

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pytest_llmcontract.contract.output_form import OutputForm
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.languages.pointer import Steps
-from pytest_llmcontract.values import Generation, Json
+from pytest_llmcontract.values import Generation, Json, UserError
 
 WHO_GIVES_IT = "Local models give it, and servers that return logprobs. A function can return it in a Generation."
 NO_PROBABILITY = f"abstain.below needs the answer's probability, and the model gave none. {WHO_GIVES_IT}"
@@ -15,13 +15,14 @@ def caller_probabilities(form: OutputForm, generation: Generation, written: Json
     """By pointer into the caller's value. `written` is that value as the model wrote it."""
     if not isinstance(written, dict | list):
         return {} if generation.probability is None else {"": generation.probability}
-    # A server's strict mode may have made the model write keys that were then taken out.
-    found = (generation.probabilities or {}).items()
-    return {form.other_pointer(at, to_model=False): p for at, p in found if pointer.has(written, pointer.parse(at))}
+    found = generation.probabilities or {}
+    # Passed over, a misspelt pointer would leave the threshold with nothing to act on.
+    for at in (at for at in found if not pointer.has(written, pointer.parse(at))):
+        raise UserError(f'the model gave a probability for "{at}", which is not in the text that it wrote')
+    return {form.other_pointer(at, to_model=False): probability for at, probability in found.items()}
 
 
-def probability_at(steps: Steps, whole: float | None, fields: Mapping[str, float]) -> float | None:
+def probability_at(steps: Steps, value: Json, whole: float | None, fields: Mapping[str, float]) -> float | None:
     """With a `*`, the lowest of the items'. A field that was not written, or has none of its own, takes the whole's."""
-    if "*" not in steps:
-        return fields.get(pointer.spell(steps), whole)
-    return min((value for at, value in fields.items() if pointer.matches(steps, pointer.parse(at))), default=whole)
+    found = [fields.get(pointer.spell(place), whole) for place, _ in pointer.find(value, steps)] or [whole]
+    return None if None in found else min(each or 0.0 for each in found)

@@ -106,7 +106,7 @@ def _strictly(grading: _Grading, generation: Generation, text: str) -> ResultFie
     fields |= {"value": value, "probabilities": caller_probabilities(form, generation, written)}
     judged = _outcome(grading, value)
     if form.abstain and form.abstain.below and "answer" in judged and not judged["abstained"]:
-        probability = probability_at(form.abstain.at, generation.probability, fields["probabilities"])
+        probability = probability_at(form.abstain.at, value, generation.probability, fields["probabilities"])
         if probability is None:
             raise UserError(NO_PROBABILITY)
         if probability < form.abstain.below:

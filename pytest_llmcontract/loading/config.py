@@ -154,7 +154,7 @@ class ArmConfig(Config):
     prompt: PromptConfig | None = None
     align: Align | Literal[False] = None
     offer_abstain: bool = True
-    contract: ContractConfig | str | None = None
+    contract: pydantic.SkipValidation[ContractConfig | str | None] = None
     model: ModelConfig | str | None = None
     decoding: Decoding | None = None
     attempts: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -194,7 +194,8 @@ class GateConfig(Config):
 
 class SuiteConfig(Config):
     extends: Extends = None
-    contract: ContractConfig | str
+    # A contract is checked once it has the keys of what it extends.
+    contract: pydantic.SkipValidation[ContractConfig | str]
     model: ModelConfig | str | None = None
     decoding: Decoding = Field(default_factory=Decoding)
     arms: Annotated[list[Mode] | dict[str, ArmConfig | None], Field(min_length=1)] = ["constrained"]

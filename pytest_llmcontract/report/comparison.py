@@ -52,7 +52,7 @@ _COLUMNS: dict[str, Callable[[Candidate], str | None]] = {
     "Speed": _speed,
     "Size": lambda each: phrases.size(each.weight_bytes) if each.weight_bytes else None,
     "Peak memory": lambda each: phrases.size(each.peak_memory) if each.peak_memory else None,
-    "Cost of 1,000": lambda each: None if each.cost is None else phrases.significant(1000 * each.cost),
+    "Cost of 1,000 outputs": lambda each: None if each.cost is None else phrases.significant(1000 * each.cost),
 }
 
 
@@ -66,7 +66,7 @@ def _headline(comparison: Comparison) -> str:
     passing = [each for each in comparison.candidates if each.verdict == "pass"]
     if best is None:
         only_measured = any(each.verdict == "measured" for each in comparison.candidates)
-        return "No candidate passes" + (", since no gate has a bound to pass." if only_measured else ".")
+        return "No candidate passes" + (", since no gate has a bound on it." if only_measured else ".")
     if len(passing) == 1:
         why = "the only candidate that passes"
     elif best.expense is None:
@@ -96,6 +96,8 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         )
     if len(candidates) > 1 and (plain := [name for name, gate in gates.items() if not gate.confidence]):
         yield f"These gates have no confidence, so a candidate near their threshold can pass by luck: {some(plain)}."
+    if len(candidates) > 1 and (below := comparison.suite.tested.contract.below):
+        yield f"Every candidate had abstain.below at {below:g}, though a threshold suits only one model."
     work = [sum(each.work.get(kind, 0) for each in candidates) for kind in ("generated", "cached")]
     yield (
         f"{work[0]:,} generated, {work[1]:,} cached."
@@ -147,9 +149,12 @@ def _figures(comparison: Comparison) -> Json:
 
 def clear(out: Path) -> None:
     """So that a crash never leaves the last recommendation behind. A file that no comparison wrote is never touched."""
-    is_ours = folder.with_keys(out / JSON, {"format", "recommended", "candidates"})
+    last = folder.with_keys(out / JSON, {"format", "recommended", "candidates"})
+    for candidate in last["candidates"] if last else ():
+        if candidate.get("results") and (own := out / CANDIDATES / Path(candidate["results"]).name).is_dir():
+            folder.remove_results(own)
     # The JSON says that the others are ours, so it is the last to go.
-    folder.remove_own(out, (MARKDOWN, HTML, JSON), (MARKDOWN, HTML, JSON) if is_ours else ())
+    folder.remove_own(out, (MARKDOWN, HTML, JSON), (MARKDOWN, HTML, JSON) if last else ())
 
 
 def write(out: Path, comparison: Comparison) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_llmcontract.support.files import write_text
@@ -24,6 +25,13 @@ def mark_incomplete(folder: Path) -> None:
     """So that a crash never leaves the last run's `pass` behind. A file that no run wrote is never touched."""
     remove_own(folder, _NAMES, _written_by_a_run(folder))
     write_text(folder / SUMMARY, json.dumps({"format": FORMAT, "verdict": "incomplete", "suites": []}) + "\n")
+
+
+def remove_results(folder: Path) -> None:
+    """The folder goes too, unless the user has put something in it."""
+    remove_own(folder, _NAMES, _written_by_a_run(folder))
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def remove_own(folder: Path, names: Sequence[str], ours: Collection[str]) -> None:

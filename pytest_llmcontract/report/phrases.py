@@ -87,6 +87,8 @@ def _level(gate: GateConfig, value: float, verdict: GateResult) -> str:
     if gate.metric in _PARTS:
         cases = plural(verdict.n, "case")
         count = f"{count} of {cases}" if verdict.outputs and gate.metric != "f1" else cases
+    if MEASURE_OF.get(gate.metric) == "probability":
+        return f"{figure(value, share=False)} ({plural(verdict.n, 'answered case')})"
     count += f", in {plural(verdict.clusters, 'cluster')}" if verdict.clusters else ""
     return (
         f"{figure(value, share=share)}% ({count})"

@@ -7,13 +7,15 @@ from contextlib import closing
 from pathlib import Path
 
 from pytest_llmcontract.decoding.decoders import Decoders
+from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.gates.candidates import Candidate
 from pytest_llmcontract.gates.gate_result import GateResult, decide
+from pytest_llmcontract.gates.run_verdict import Verdict
 from pytest_llmcontract.generation.generator import LocalWork
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.comparison import CANDIDATES, Comparison
-from pytest_llmcontract.report.data import SuiteReport
+from pytest_llmcontract.report.data import RunReport, SuiteReport
 from pytest_llmcontract.report.folder import mark_incomplete
 from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import summary
@@ -49,7 +51,7 @@ def compare(path: Path, runs: Mapping[str, Settings], extensions: Extensions, pr
             suite, candidate = report.suite, _candidate(name, report, first)
             problems = [*concluded.problems, *candidate.problems]
             candidates.append(
-                dataclasses.replace(candidate, verdict=concluded.verdict, problems=problems, results=folder)
+                dataclasses.replace(candidate, verdict=_verdict(concluded), problems=problems, results=folder)
             )
             first = report.results[suite.tested.name] if number == 1 else first
             if suite.tested.model and not _serves_the_others(suite):
@@ -57,6 +59,16 @@ def compare(path: Path, runs: Mapping[str, Settings], extensions: Extensions, pr
     if suite is None:
         raise UserError("\n".join(dict.fromkeys(candidate.problems[0] for candidate in candidates)))
     return Comparison(suite, candidates)
+
+
+def _verdict(concluded: RunReport) -> Verdict:
+    """A bound on a control arm alone says nothing of the candidate."""
+    (report,) = concluded.suites
+    suite = report.suite
+    own = {name for name, arm in suite.arms.items() if arm.model == suite.tested.model}
+    is_gated = any(bounds.bounds(gate) and {gate.arm, gate.versus} & own for gate in suite.gates.values())
+    has_misses = any(result.missed and result.role == "counted" for result in report.results[suite.tested.name])
+    return "measured" if concluded.verdict == "pass" and has_misses and not is_gated else concluded.verdict
 
 
 def _serves_the_others(suite: Suite) -> bool:

@@ -230,6 +230,12 @@ class SuiteRun:
         )
         if gate.versus == BASELINE and not found:
             found = obstacles.unfit_baseline(gate, own, others, recorded)
+        if (
+            gate.versus
+            and not found
+            and not (recorded.exists and recorded.below == self.suite.arms[arm].contract.below)
+        ):
+            found = obstacles.silenced_rival(gate, own, others)
         if gate.label is not None and not found:
             found = obstacles.unknown_label(gate.label, [*own, *others], lambda: self._possible_labels(arm))
         return found

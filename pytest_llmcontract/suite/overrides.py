@@ -21,7 +21,7 @@ class Overrides:
     def candidate(self, written: Model | None) -> Model | None:
         """The model under test, given the one that the suite names."""
         if self.whole_model:
-            return self.whole_model
+            return self.whole_model if self.whole_model.url else self._reached(self.whole_model)
         if self.model:
             written = _renamed(written, self.model)
             if not self.url and self.backend != "server" and _is_on_disk(written):

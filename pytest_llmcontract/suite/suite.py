@@ -140,7 +140,7 @@ def read_arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str
     for name, arm in configs.items():
         here, mode = node["arms"][name], _mode(name, arm)
         _check_arm(name, arm, here)
-        own = read_contract(here["contract"]) if arm.contract else contract
+        own = read_contract(here["contract"]) if arm.contract is not None else contract
         if arm.model_fields_set & {"prompt", "align", "offer_abstain"}:
             align = here["align"] if "align" in arm.model_fields_set else None
             own = own.variant(prompt=here["prompt"], align=align, offer_abstain=arm.offer_abstain)
@@ -155,7 +155,7 @@ def read_arms(config: SuiteConfig, node: Node, overrides: Overrides) -> dict[str
         decoding = config.decoding.model_copy(update=arm.decoding.given() if arm.decoding else {})
         attempts = (arm.attempts or _DEFAULT_ATTEMPTS) if mode in ("resample", "retry") else 1
         arms[name] = Arm(name, mode, own, None if mode == "gold" else model, decoding, arm.engine, attempts, arm)
-        if config.probabilities or overrides.probabilities or (own.abstain and own.abstain.below):
+        if config.probabilities or overrides.probabilities or own.below:
             arms[name] = arms[name].needing("probability")
     return arms
 

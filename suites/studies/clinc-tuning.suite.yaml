@@ -9,3 +9,4 @@ cases:
 gates:
   right: {metric: accuracy}
   telling: {metric: auroc}
+lock: clinc-tuning.lock.json

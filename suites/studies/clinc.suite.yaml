@@ -2,7 +2,7 @@
 contract:
   extends: ../../contracts/studies/clinc.contract.yaml
   # Chosen on the other half, in clinc-tuning.suite.yaml.
-  abstain: {below: 0.8}
+  abstain: {value: none, below: 0.82}
 model: ibm-granite/granite-4.0-350m
 decoding: {max_tokens: 24}
 probabilities: true
@@ -18,3 +18,4 @@ gates:
   promise-kept: {metric: answered_accuracy, min: 0.8}
   coverage: {metric: coverage}
   discrimination: {metric: abstain_discrimination, versus: instruction, above: 0}
+lock: clinc.lock.json

@@ -60,8 +60,9 @@ class LlamaSequences:
         room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + TILE + max_tokens)
         default = _RECURRENT_BATCH if self._model.is_recurrent else _DEFAULT_BATCH
         capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 2))
+        # A job of one new case has one history for each arm.
         histories = Counter(prompt.tokens[: prompt.history] for prompt in prompts)
-        self._shared_histories = {history for history, count in histories.items() if count > 1}
+        self._shared_histories = {history for history, count in histories.items() if count > 1 or len(histories) <= 2}
         if hasattr(self, "_cache") and self._cache.is_open and self._cache.sequences == capacity + 2:
             for sequence in list(self._lengths):
                 self.release(sequence)

@@ -46,7 +46,6 @@ class LlamaModel:
         self.is_recurrent = bool(
             llama.llama_model_is_recurrent(self.handle) or llama.llama_model_is_hybrid(self.handle)
         )
-
         self.has_window = bool(llama.llama_model_n_swa(self.handle))
 
     def bytes_per_token(self) -> int:

@@ -15,6 +15,7 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Denied,
     Endpoint,
     Refused,
+    TimedOut,
     Transient,
     Unavailable,
     turn_text,
@@ -158,11 +159,17 @@ class Caller:
         return dataclasses.replace(generation, note="; ".join(filter(None, notes)) or None)
 
     def _send_with_retries(self, call: Call) -> Reply:
+        timed_out: list[float] = []
+
         def once() -> Reply:
             # Only the try that succeeds is timed, and no wait before it.
             started = time.perf_counter()
-            reply = self._endpoint.send(call)
-            reply = dataclasses.replace(reply, seconds=time.perf_counter() - started)
+            try:
+                reply = self._endpoint.send(call)
+            except TimedOut:
+                timed_out.append(time.perf_counter() - started)
+                raise
+            reply = dataclasses.replace(reply, seconds=max([time.perf_counter() - started, *timed_out]))
             reply = settled(reply, call) if call.tools else reply
             if reply.finish is Finish.FAILED:
                 raise Transient(f'the server ended the reply with "{self._secrets.quote(reply.finish_name)}"')

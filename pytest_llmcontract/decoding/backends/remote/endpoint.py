@@ -187,6 +187,10 @@ class Transient(CallFailed):
         self.retry_after = retry_after
 
 
+class TimedOut(Transient):
+    """The server was slow, which a latency has to show, even if the next try is quick."""
+
+
 class Unavailable(CallFailed):
     """The server gave no usable answer, however often it was asked."""
 

@@ -23,6 +23,7 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
     Format,
     Refused,
     ServerSettings,
+    TimedOut,
     Transient,
     http_failure,
 )
@@ -143,7 +144,7 @@ class HostedEndpoint:
         if isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError):
             return BadRequest(f"{where}: {said}")
         if isinstance(error, TimeoutError):
-            return Transient(f"{where}: Timeout: no reply within {self._settings.timeout:g} s")
+            return TimedOut(f"{where}: Timeout: no reply within {self._settings.timeout:g} s")
         if isinstance(error, exceptions.ModelAPIError | exceptions.UnexpectedModelBehavior):
             return Transient(f"{where}: {type(error).__name__}: {said}")
         # The SDKs do not check a reply's shape, so a broken one can raise anything in them.

@@ -9,10 +9,11 @@ from itertools import accumulate, takewhile
 from typing import cast
 
 from pytest_llmcontract.decoding.backends.remote.endpoint import Format
+from pytest_llmcontract.decoding.backends.remote.wire_json import read_json
 from pytest_llmcontract.decoding.engines import BYTE_STOP, Grammar, Rewindable, byte_vocabulary, load_engine
 from pytest_llmcontract.decoding.probabilities import ScoredToken, field_probabilities, whole_probability
 from pytest_llmcontract.decoding.replies import TokenChoice
-from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.strict_schema import WRAPPER_KEY
 from pytest_llmcontract.support.files import encoded
 from pytest_llmcontract.values import Constraint, Generation, Json, UserError
@@ -50,6 +51,10 @@ def with_probabilities(generation: Generation, choices: Sequence[TokenChoice], f
     if format and format.wrapped:
         whole = fields.get(_WRAPPER, whole)
         fields = {at.removeprefix(_WRAPPER): value for at, value in fields.items() if at.startswith(f"{_WRAPPER}/")}
+    if format and fields:
+        # Strict mode may have made the model write keys that are then taken out.
+        kept = read_json(format.read_back(generation.text))
+        fields = {at: value for at, value in fields.items() if pointer.has(kept, pointer.parse(at))}
     return dataclasses.replace(generation, probability=whole, probabilities=fields)
 
 

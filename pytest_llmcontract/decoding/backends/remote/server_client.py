@@ -12,6 +12,7 @@ from pytest_llmcontract.decoding.backends.remote.endpoint import (
     MAX_REPLY_BYTES,
     Denied,
     ServerSettings,
+    TimedOut,
     Transient,
     http_failure,
 )
@@ -48,9 +49,10 @@ class Client:
                 for piece in response.iter_bytes():
                     content += piece
                     if time.monotonic() > deadline or len(content) > MAX_REPLY_BYTES:
-                        raise Transient(f"{where}: the reply does not end")
+                        raise TimedOut(f"{where}: the reply does not end")
         except httpx.HTTPError as error:
-            raise Transient(f"{where}: {type(error).__name__}: {self.secrets.quote(str(error))}") from None
+            kind = TimedOut if isinstance(error, httpx.TimeoutException) else Transient
+            raise kind(f"{where}: {type(error).__name__}: {self.secrets.quote(str(error))}") from None
         text = content.decode(errors="replace")
         reply = read_json(text)
         reported = reported_error(reply)

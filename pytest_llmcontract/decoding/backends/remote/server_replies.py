@@ -92,6 +92,7 @@ def read_completion(reply: Json) -> Reply:
     filled = [name for name in (*_CALL_FIELDS, "audio") if message.get(name)]
     usage = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
     counts = [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    read, written, total = map(_count, [*counts, usage.get("total_tokens")])
     tokens = choice["logprobs"].get("content") if isinstance(choice.get("logprobs"), dict) else None
     return Reply(
         "".join(texts) if texts else None,
@@ -100,14 +101,15 @@ def read_completion(reply: Json) -> Reply:
         thinking=next((others[name] for name in _THINKING_FIELDS if name in others), None),
         refusal=others.get("refusal"),
         other_fields=(*filled, *others),
-        prompt_tokens=_count(counts[0]),
-        completion_tokens=_count(counts[1]),
+        prompt_tokens=read,
+        completion_tokens=written,
         served_model=_string(reply.get("model")),
         fingerprint=_string(reply.get("system_fingerprint")),
         notes=(_ODD_COUNTS,) if any(count != _count(count) for count in counts) else (),
         calls=_calls(message),
         transcript=_transcript(tokens),
         logprobs=read_logprobs(tokens),
+        hidden_tokens=max(0, total - read - written) if total and read and written else 0,
     )
 
 
