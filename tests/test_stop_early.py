@@ -100,12 +100,15 @@ def test_a_slice_that_has_not_come_up_yet_keeps_the_run_going(project):
     number = int(unseen[1:])
     gates = {"g": {"metric": "accuracy", "min": 0.1, "each": "kind"}}
     early(project, wrong=[number], cases=tagged([number]), gates=gates).run().assert_red("kind=rare")
+    gates = {"g": SURE, "shown": {"metric": "accuracy", "each": "kind"}}
+    assert early(project, wrong=[number], cases=tagged([number]), gates=gates).run().gate("shown")["slice"] == "rare"
 
 
 def test_a_case_that_no_gate_counts_still_runs(project):
     gates = {"g": SURE | {"where": {"kind": "common"}}}
     run = early(project, wrong=[399], cases=tagged(range(380, 400)), gates=gates).run().assert_red('"c399" is wrong')
     assert run.gate()["verdict"] == "pass" and run.suite["cases"]["used"] < 120
+    assert run.suite["arms"]["constrained"]["metrics"]["accuracy"]["n"] == 64
     assert project.cli("verify", "llm-results") == 0
 
 
@@ -121,7 +124,18 @@ def test_a_users_own_test_gets_every_result(project):
         f'import pytest\n@pytest.mark.llm_suite("{SUITE}")\ndef test_it(llm_result):\n    assert llm_result.correct',
     )
     run = early(project, 150).run().assert_green()
-    assert run.gate()["n"] == 64 and len(used(project)) == 150 and "skipped" not in run.counts
+    assert run.gate()["n"] == len(used(project)) == 150 and "skipped" not in run.counts
+
+
+def test_a_gate_counts_every_result_that_the_run_holds(project):
+    early(project).run()
+    seen = used(project)
+    later = [n for n in range(400) if f"c{n}" not in seen]
+    # No gate counts a miss in another field, so every case has to run.
+    early(project, wrong=later[:100], gates={"g": SURE | {"at": "/a"}}).run().assert_red("gate[g]  FAIL")
+    project.calls()
+    early(project).run("-k", f"c{later[0]}- or gate")
+    assert f"c{later[0]}" in used(project)
 
 
 def test_a_cluster_is_taken_whole_with_all_its_samples(project):

@@ -41,7 +41,8 @@ def decide_early(
         return decide(gate, results, others, obstacle)
     if obstacle or not bounds.bounds(gate):
         found = decide(gate, results, others, obstacle)
-        return dataclasses.replace(found, is_open=found.red or None)
+        lacks_a_slice = bool(gate.each and unseen.cases.keys() - found.slices.keys())
+        return dataclasses.replace(found, is_open=found.red or lacks_a_slice or None)
     whole = gate.model_copy(update={"each": None})
     if not gate.each:
         return _settle(whole, own, other, unseen.cases[""], is_random=unseen.is_random)
@@ -76,7 +77,8 @@ def _settle(gate: GateConfig, own: list[Result], other: list[Result], left: int,
             assert found.low is not None and found.high is not None
             if found.verdict == "pass" or not bounds.within(gate, found.high, found.low):
                 verdict = "pass" if found.verdict == "pass" else "fail"
-                why = f"its interval settles it. An early stop takes {100 * look.confidence:.6g}% confidence, as shown"
+                side = "meets the bound" if verdict == "pass" else "lies on the wrong side of the bound"
+                why = f"its interval {side}. An early stop takes {100 * look.confidence:.6g}% confidence, as shown"
         elif is_random and ends and bounds.within(gate, *ends):
             verdict, why = "pass", "it holds, however the others go"
     return dataclasses.replace(

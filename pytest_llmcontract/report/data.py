@@ -64,7 +64,7 @@ class SuiteReport:
         return by_arm
 
     def decided_on(self, arm: str) -> list[Result]:
-        """The arm's results that the gates count. A case that ran after an early stop is no part of the sample."""
+        """The results that gates and figures count. A case that ran after an early stop is no part of the sample."""
         return [each for each in self.results.get(arm, []) if not self.stop or each.case in self.stop.used]
 
     @cached_property

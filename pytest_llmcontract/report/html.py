@@ -57,7 +57,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
     places = breakdown.graded_fields(suite)
     arms = []
     for name, arm in suite.arms.items():
-        counted = [result for result in report.results[name] if result.role == "counted"]
+        counted = [result for result in report.decided_on(name) if result.role == "counted"]
         arms.append(
             {
                 "name": name,

@@ -35,6 +35,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
     if gates:
         rows = [[cell(n), f"{_MARKS[v.verdict]} {v.verdict}", cell(phrases.gate_figures(g, v))] for n, g, v in gates]
         yield table([["Gate", "Verdict", "Figures"], *rows])
+        yield from (code(f"{n}: {v.reason}") for n, _, v in gates if v.verdict == "pass" and v.reason)
     for failure in sorted(report.failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
         yield f"**Failed:** {code(failure.name)}\n\n" + "\n".join(
             f"- {code(line)}" for line in failure.message.splitlines()[:20] if line.strip()

@@ -195,7 +195,11 @@ def run_line(report: SuiteReport) -> str:
 def stop_line(report: SuiteReport) -> str | None:
     if not (report.stop and (spared := report.cases["not_needed"])):
         return None
-    return f"stopped early, since {why_it_stopped(report.stop)}: {plural(spared, 'case')} not needed, and not run"
+    sample = "a random sample" if report.suite.config.stop_early else "the first cases alone, which are no sample"
+    return (
+        f"stopped early, since {why_it_stopped(report.stop)}: {plural(spared, 'case')} not needed. "
+        f"The figures are of {sample}."
+    )
 
 
 def why_it_stopped(stop: EarlyStop) -> str:

@@ -86,14 +86,16 @@ def _suite(report: SuiteReport) -> SuiteSummary:
         name: {
             "conditions": report.conditions(name),
             **arm_figures(  # type: ignore[typeddict-item]
-                report.results[name], _metric_names(report, arm)
+                report.decided_on(name), _metric_names(report, arm)
             ),
         }
         for name, arm in suite.arms.items()
     }
     for name, arm in suite.arms.items():
         if arm.contract.has_tools and not (arm.contract.score or arm.contract.execute):
-            arms[name]["tools"] = tool_figures([result for result in report.results[name] if result.role == "counted"])
+            arms[name]["tools"] = tool_figures(
+                [result for result in report.decided_on(name) if result.role == "counted"]
+            )
     gates = {}
     for name, gate in suite.gates.items():
         if name in report.gates:

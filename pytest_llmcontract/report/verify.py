@@ -100,22 +100,21 @@ def _row_faults(plan: Json, results: dict[str, list[Result]]) -> Iterator[str]:
 
 
 def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str, stop: Json) -> Iterator[str]:
+    tested = results.get(next(iter(suite["arms"])), [])
+    if stop:
+        used = set(stop["used"])
+        results = {arm: [result for result in own if result.case in used] for arm, own in results.items()}
     for arm, stated in suite["arms"].items():
         yield from _differences(f'arm "{arm}"', arm_figures(results.get(arm, []), stated["metrics"]), stated)
     red = bool(suite["failures"] or suite["not_run"])
-    used = set(stop["used"]) if stop else None
     for name, stated in suite["gates"].items():
         gate = AppliedGate(**stated["rule"])
-        own, others = (
-            [result for result in results.get(arm or "", []) if used is None or result.case in used]
-            for arm in (gate.arm, other_side(gate))
-        )
+        own, others = (results.get(arm or "", []) for arm in (gate.arm, other_side(gate)))
         decided = decide_early(gate, own, others, stated["obstacle"], Unseen(**stop["unseen"][name]) if stop else None)
         if verdict != "pass" and stated["verdict"] == "measured":
             decided = awaiting_baseline(decided)
         yield from _differences(f'gate "{name}"', gate_figures(decided), stated)
         red |= decided.red
-    tested = results.get(next(iter(suite["arms"])), [])
     if verdict in ("pass", "measured") and (
         red or any(result.role == "must_pass" and result.missed for result in tested)
     ):

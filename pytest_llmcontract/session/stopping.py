@@ -21,7 +21,7 @@ class Stopper:
     gates: Sequence[str]
     """Those that this run decides."""
     kept: frozenset[CaseArm]
-    """What the user's own tests need, which runs in any case."""
+    """What the user has picked by name, or their own tests need."""
     is_random: bool
     """Whether the cases come in a random order. If not, the run stops only once a gate cannot pass."""
 
@@ -50,14 +50,20 @@ class Stopper:
         """`results` and `recorded` go by gate."""
         if red := next((name for name, result in results.items() if result.red and not result.is_open), None):
             return dataclasses.replace(so_far, not_needed=frozenset(remaining) - self.kept, red_gate=red)
-        if not self.is_random or any(result.red for result in results.values()):
+        if not self.is_random or any(result.is_open for result in results.values()):
             return None
         if not all(self._speaks_for_all(name, so_far.used, recorded[name]) for name in self.gates):
             return None
-        # A case whose miss no gate would count is a test of its own.
-        suite = self.suite
-        needless = (each for each in remaining if not is_required(case_item(suite.by_id[each[0]], each[1]), suite))
-        return dataclasses.replace(so_far, not_needed=frozenset(needless) - self.kept)
+        counted = {case for slices in self._cases.values() for cases in slices.values() for case in cases}
+        needless = set()
+        for case, arm in remaining:
+            # A case whose miss no gate would count is a test of its own.
+            if (case, arm) not in self.kept and not is_required(case_item(self.suite.by_id[case], arm), self.suite):
+                needless.add((case, arm))
+            elif case in counted:
+                # It runs in any event, and a gate must not pass without looking at a result that the run holds.
+                return None
+        return dataclasses.replace(so_far, not_needed=frozenset(needless))
 
     def _speaks_for_all(self, gate: str, used: frozenset[str], recorded: Baseline | None) -> bool:
         """False where the whole run could be red for a cause that is known to lie outside the sample."""

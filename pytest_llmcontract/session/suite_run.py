@@ -114,6 +114,9 @@ class SuiteRun:
         suite, gates = self.suite, [item.gate for item in selected if item.kind == "gate"]
         self._schedule = schedule = Schedule(suite, cases_per_batch)
         may_stop = not self.settings.update_baseline and any(bounds.bounds(suite.gates[name]) for name in gates)
+        shared_out = {item.name for item in elsewhere}
+        if any(item.case and item.name in deselected and item.name not in shared_out for item in self.items):
+            outputs |= {(item.case.id, item.arm) for item in selected if item.case}
         if may_stop and suite.config.stop_early and not every_case:
             self._stopper = Stopper(suite, gates, outputs, is_random=True)
             schedule.add([case.id for case in suite.cases if case.role != "counted"], wanted)
