@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from pytest_llmcontract.gates import bounds
 from pytest_llmcontract.gates.baseline import Baseline, as_right
 from pytest_llmcontract.gates.gate_result import counted, decide
 from pytest_llmcontract.generation.conditions import conditions, differences
 from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.loading.config import GateConfig
-from pytest_llmcontract.suite.arm import Arm, baseline_arm
+from pytest_llmcontract.suite.arm import BASELINE, Arm, baseline_arm
+from pytest_llmcontract.suite.suite import Suite, other_side
 from pytest_llmcontract.support.text import plural, some, unknown
 from pytest_llmcontract.values import Result
 
@@ -15,6 +17,28 @@ _RECORD_AGAIN = (
     "Run the old model under today's contract, with --llm-baseline MODEL, "
     "or record it again with --llm-update-baseline --llm-reason TEXT."
 )
+
+
+def find(
+    suite: Suite,
+    gate: GateConfig,
+    results: Sequence[Result],
+    others: Sequence[Result],
+    recorded: Baseline,
+    log: GenerationLog,
+    possible_labels: Callable[[], Collection[str]],
+) -> str | None:
+    """The first, if there is any."""
+    arm, twin = suite.arms[gate.arm or ""], suite.every_arm.get(other_side(gate) or "")
+    # With no bound, two runs of one model are a way to measure noise.
+    found = compared_with_itself(arm, twin, log) if twin and bounds.bounds(gate) else None
+    if gate.versus == BASELINE:
+        found = found or unfit_baseline(gate, results, others, recorded)
+    if gate.versus and not (recorded.exists and recorded.below == arm.contract.below):
+        found = found or silenced_rival(gate, results, others)
+    if gate.label is not None:
+        found = found or unknown_label(gate.label, [*results, *others], possible_labels)
+    return found
 
 
 def unfit_baseline(

@@ -26,6 +26,16 @@ class Schedule:
     looks: set[int] = field(default_factory=set)
     """The batches after which the gates are looked at."""
 
+    def fill(self, wanted: Collection[CaseArm], *, may_stop: bool, is_random: bool) -> None:
+        cases = self.suite.cases
+        if not may_stop:
+            self.add([case.id for case in cases], wanted)
+        elif is_random:
+            self.add([case.id for case in cases if case.role != "counted"], wanted)
+            self.add_with_looks(_shuffled_clusters(self.suite), wanted, early=False)
+        else:
+            self.add_with_looks(([case.id] for case in cases), wanted, early=True)
+
     def add(self, cases: Sequence[str], wanted: Collection[CaseArm]) -> None:
         arms = self.suite.every_arm
         outputs = [own for case in cases if (own := [(case, arm) for arm in arms if (case, arm) in wanted])]
@@ -56,7 +66,7 @@ class Schedule:
         return dropped
 
 
-def shuffled_clusters(suite: Suite) -> Iterator[list[str]]:
+def _shuffled_clusters(suite: Suite) -> Iterator[list[str]]:
     """The counted cases in a random order that is the same in each run, whatever their order in the files."""
     clusters: dict[str, list[str]] = {}
     for case in (case for case in suite.cases if case.role == "counted"):

@@ -29,7 +29,7 @@ from pytest_llmcontract.report.notes import notes
 from pytest_llmcontract.session.batch import BatchResults, run_batch
 from pytest_llmcontract.session.expectations import CachedChecker, ExpectationCheck, check_expectations
 from pytest_llmcontract.session.items import Item, is_required, items_of
-from pytest_llmcontract.session.schedule import Schedule, shuffled_clusters
+from pytest_llmcontract.session.schedule import Schedule
 from pytest_llmcontract.session.settings import Settings
 from pytest_llmcontract.session.shared_state import Key, SharedRunState
 from pytest_llmcontract.session.stopping import Stopper
@@ -108,24 +108,18 @@ class SuiteRun:
         """
         self._state.once(_DESELECTED, self._file, lambda: frozenset(deselected))
         self.excusing_gates = [self.suite.gates[item.gate] for item in [*selected, *elsewhere] if item.kind == "gate"]
-        outputs = frozenset(outputs)
-        wanted = {*outputs, *((item.case.id, item.arm) for item in selected if item.case)}
-        wanted.update(*(self._outputs_of(self.suite.gates[item.gate]) for item in selected if item.kind == "gate"))
-        suite, gates = self.suite, [item.gate for item in selected if item.kind == "gate"]
-        self._schedule = schedule = Schedule(suite, cases_per_batch)
-        may_stop = not self.settings.update_baseline and any(bounds.bounds(suite.gates[name]) for name in gates)
-        shared_out = {item.name for item in elsewhere}
-        if any(item.case and item.name in deselected and item.name not in shared_out for item in self.items):
-            outputs |= {(item.case.id, item.arm) for item in selected if item.case}
-        if may_stop and suite.config.stop_early and not every_case:
-            self._stopper = Stopper(suite, gates, outputs, is_random=True)
-            schedule.add([case.id for case in suite.cases if case.role != "counted"], wanted)
-            schedule.add_with_looks(shuffled_clusters(suite), wanted, early=False)
-        elif may_stop and stop_when_red:
-            self._stopper = Stopper(suite, gates, outputs, is_random=False)
-            schedule.add_with_looks(([case.id] for case in suite.cases), wanted, early=True)
-        else:
-            schedule.add([case.id for case in suite.cases], wanted)
+        gates = [item.gate for item in selected if item.kind == "gate"]
+        cases, kept = {(item.case.id, item.arm) for item in selected if item.case}, frozenset(outputs)
+        wanted = cases.union(kept, *(self._outputs_of(self.suite.gates[name]) for name in gates))
+        left_out = set(deselected) - {item.name for item in elsewhere}
+        if any(item.case and item.name in left_out for item in self.items):
+            kept |= cases
+        may_stop = not self.settings.update_baseline and any(bounds.bounds(self.suite.gates[name]) for name in gates)
+        is_random = self.suite.config.stop_early and not every_case
+        if may_stop and (is_random or stop_when_red):
+            self._stopper = Stopper(self.suite, gates, kept, is_random)
+        self._schedule = Schedule(self.suite, cases_per_batch)
+        self._schedule.fill(wanted, may_stop=bool(self._stopper), is_random=is_random)
 
     def _outputs_of(self, gate: GateConfig) -> list[CaseArm]:
         arms = [arm for arm in (gate.arm, other_side(gate)) if arm and arm in self.suite.every_arm]
@@ -214,7 +208,9 @@ class SuiteRun:
         fresh = [result for output in self._outputs_of(gate) for result in self._results.get(output, ())]
         report = SuiteReport(self.suite, self.path, fresh, self.log, {arm: recorded} if recorded else {}, stop=stop)
         own, others = report.decided_on(arm), report.decided_on(other_side(gate) or "")
-        obstacle = self._obstacle(gate, own, others, recorded or Baseline())
+        obstacle = obstacles.find(
+            self.suite, gate, own, others, recorded or Baseline(), self.log, partial(self._possible_labels, arm)
+        )
         result = decide_early(gate, own, others, obstacle, stop.unseen[name] if stop else None)
         is_first = self.settings.update_baseline and recorded and not recorded.exists
         return awaiting_baseline(result) if is_first else result, report
@@ -222,26 +218,6 @@ class SuiteRun:
     def _recorded(self, gate: GateConfig, decoders: GetDecoder) -> Baseline | None:
         is_recorded = gate.versus == BASELINE and gate.arm not in self.suite.live_baselines
         return self.baseline(gate.arm or "", decoders) if is_recorded else None
-
-    def _obstacle(self, gate: GateConfig, own: list[Result], others: list[Result], recorded: Baseline) -> str | None:
-        arm, twin = gate.arm or "", self.suite.every_arm.get(other_side(gate) or "")
-        # With no bound, two runs of one model are a way to measure noise.
-        found = (
-            obstacles.compared_with_itself(self.suite.arms[arm], twin, self.log)
-            if twin and bounds.bounds(gate)
-            else None
-        )
-        if gate.versus == BASELINE and not found:
-            found = obstacles.unfit_baseline(gate, own, others, recorded)
-        if (
-            gate.versus
-            and not found
-            and not (recorded.exists and recorded.below == self.suite.arms[arm].contract.below)
-        ):
-            found = obstacles.silenced_rival(gate, own, others)
-        if gate.label is not None and not found:
-            found = obstacles.unknown_label(gate.label, [*own, *others], lambda: self._possible_labels(arm))
-        return found
 
     def _possible_labels(self, arm: str) -> set[str]:
         """A scorer takes a label from its own code, from the case, or from a value that the schema lists."""

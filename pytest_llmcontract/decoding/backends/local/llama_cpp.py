@@ -54,14 +54,18 @@ class LlamaSequences:
         self._store = settings.prefix_store if self._has_tiles else None
 
     def prepare(self, prompts: Sequence[TokenizedPrompt], max_tokens: int, batch: int | None) -> int:
+        histories = Counter(prompt.tokens[: prompt.history] for prompt in prompts)
         shared = 0 if self._model.is_recurrent else min(shared_length(prompts[0].tokens, p.tokens) for p in prompts)
         own = sum(len(prompt.tokens) - shared for prompt in prompts) // len(prompts)
+        if self._has_tiles and shared < (shortest := min(map(len, histories))) and shortest >= TILE:
+            # Arms with different long prompts each hold theirs once.
+            own = (sum(map(len, histories)) + sum(len(p.tokens) - p.history for p in prompts)) // len(prompts)
+            shared = shortest
         # The cache may grow to twice what is in use, and is copied once while it is compacted.
         room = (memory() - self._model.size) // 6 // self._model.bytes_per_token() // (own + TILE + max_tokens)
         default = _RECURRENT_BATCH if self._model.is_recurrent else _DEFAULT_BATCH
         capacity = max(1, min(batch or min(default, room), MAX_SEQUENCES - 2))
         # A job of one new case has one history for each arm.
-        histories = Counter(prompt.tokens[: prompt.history] for prompt in prompts)
         self._shared_histories = {history for history, count in histories.items() if count > 1 or len(histories) <= 2}
         if hasattr(self, "_cache") and self._cache.is_open and self._cache.sequences == capacity + 2:
             for sequence in list(self._lengths):
