@@ -77,8 +77,8 @@ def test_it_finds_the_lowest_threshold_whatever_the_contract_has(project, capsys
 def test_it_says_how_many_more_cases_it_would_take(project, capsys):
     sure_suite(project, [("pay", 0.9, "pay")] * 20)
     code, text = threshold(project, capsys, "--risk", "0.05")
-    assert code == 1 and "about 39 more cases (59 in all)" in text and not re.search(r"below: \d", text)
-    sure_suite(project, [("pay", 0.9, "pay")] * 59)
+    assert code == 1 and "about 43 more cases (63 in all)" in text and not re.search(r"below: \d", text)
+    sure_suite(project, [("pay", 0.9, "pay")] * 63)
     assert threshold(project, capsys, "--risk", "0.05")[0] == 0
 
 

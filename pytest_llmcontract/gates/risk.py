@@ -30,6 +30,8 @@ THRESHOLDS = sorted(
 # Each further start takes this many times the answers.
 _GROWTH = 2
 _MOST_STARTS = 4
+# The rest is kept in hand, since the starts follow the sample, and clusters are allowed for only roughly.
+_SPENT = 0.8
 _MOST_CASES = 1_000_000
 
 
@@ -79,10 +81,11 @@ def lowest_safe(curve: Sequence[Point], risk: float, confidence: float, times: f
     """None if no threshold can be promised. `times` pretends that there are that many times the cases."""
     from scipy.special import betainc
 
-    starts = _starts([point.effective * times for point in curve], risk, 1 - confidence)
+    allowed = _SPENT * (1 - confidence)
+    starts = _starts([point.effective * times for point in curve], risk, allowed)
     found, level = None, 0.0
     for index, point in enumerate(curve):
-        level += starts.count(index) * (1 - confidence) / len(starts) if starts else 0
+        level += starts.count(index) * allowed / len(starts) if starts else 0
         size = point.effective * times
         wrong = point.risk * size
         # The binomial tail, which the beta function carries over to fractions of cases.
