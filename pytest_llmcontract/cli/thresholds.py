@@ -51,7 +51,7 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
     promise = f"with {100 * confidence:g}% confidence, at most {100 * limit:g}% of the answers are wrong"
     if (point := risk.lowest_safe(curve, limit, confidence)) is None:
         raise UserError(
-            f"On {plural(cases, 'case')}, no threshold can promise that, {promise}.\n"
+            f"On {plural(cases, 'case')}, no threshold can make this promise: {promise}.\n"
             + _shortfall(curve, cases, limit, confidence)
         )
     below = f"{point.below:.7f}".rstrip("0").rstrip(".")
