@@ -101,6 +101,7 @@ def test_the_editor_schemas_take_the_shipped_files_and_refuse_a_typo(project, ca
     for file in files:
         validator.validate(read_document(file).value)
     assert not validator.is_valid(read_document(files[0]).value | {"typo": 1})
+    assert validator.is_valid({"extends": "base.yaml"}) and not validator.is_valid({})
 
 
 def test_doctor_names_what_each_engine_misses(project, capsys):

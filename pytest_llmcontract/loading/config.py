@@ -17,8 +17,16 @@ Seconds = Annotated[Number, Field(gt=0, le=86_400)]
 Mode = Literal["constrained", "free", "resample", "retry", "gold"]
 
 
+def _require_unless_extending(schema: dict[str, Any]) -> None:
+    """An editor sees one file, and a required key may be in the file that it extends."""
+    if "extends" in schema["properties"]:
+        schema |= {"if": {"not": {"required": ["extends"]}}, "then": {"required": schema.pop("required")}}
+
+
 class Config(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, strict=True, defer_build=True, json_schema_extra=_require_unless_extending
+    )
 
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
