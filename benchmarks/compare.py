@@ -53,10 +53,10 @@ class Race:
 
 
 RACES = {
-    "tickets": Race("tickets", SMOL, (16, 8), rounds=3),
+    "tickets": Race("tickets", SMOL, (8, 16, 32), rounds=3),
     "tickets-one-arm": Race("tickets", SMOL, (16, 8, 32), rounds=3, one_arm=True),
     "intents": Race("intents", GRANITE, (1, 2, 4), rounds=3),
-    "verdict": Race("verdict", GRANITE, (1,), rounds=3),
+    "verdict": Race("verdict", GRANITE, (1, 2), rounds=3),
     "documents": Race("documents", SMOL, (4, 1)),
     "tools": Race("tools", GRANITE, (16, 8)),
     "tickets-1.7b-q4": Race("tickets", "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_K_M", (8, 4), one_arm=True, cases=48),

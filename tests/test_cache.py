@@ -10,10 +10,10 @@ from projects import closed, contract, numbered, replies
 from tiny_models import ask, make_checkpoint
 
 from pytest_llmcontract import Constraint, Generation, Model
-from pytest_llmcontract.decoding import prefix_store
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.generation.cache import GenerationCache
 from pytest_llmcontract.models.file_hashes import model_home
+from pytest_llmcontract.support import file_store
 
 PINNED = {"name": "python:model.py:reply", "revision": "v1"}
 
@@ -132,8 +132,8 @@ def test_format_1_loses_only_the_empty_texts_that_may_have_been_errors(filled):
 
 
 def test_prefix_files_stay_under_their_cap_and_cannot_stand_in_for_each_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(prefix_store, "MAX_BYTES", 3 * (100 + 32))
-    store = prefix_store.PrefixStore(tmp_path, "model")
+    monkeypatch.setattr(file_store, "MAX_BYTES", 3 * (100 + 32))
+    store = file_store.FileStore(tmp_path, "model")
     for number in range(3):
         store.put([number], bytes([number]) * 100)
         os.utime(store._path([number]), (number, number))

@@ -19,9 +19,9 @@ from pytest_llmcontract.decoding.backends.local import llama_cache, llama_cpp
 from pytest_llmcontract.decoding.decoders import Decoders
 from pytest_llmcontract.decoding.local_settings import LocalSettings
 from pytest_llmcontract.decoding.model_worker import ModelWorker
-from pytest_llmcontract.decoding.prefix_store import PrefixStore
 from pytest_llmcontract.models.gguf_store import make_gguf
 from pytest_llmcontract.models.resolve import resolve
+from pytest_llmcontract.support.file_store import FileStore
 from pytest_llmcontract.support.progress import Progress
 from pytest_llmcontract.values import Reasoning
 
@@ -138,7 +138,7 @@ def test_a_long_prompt_is_read_from_disk_and_a_bad_file_is_a_miss(tmp_path, monk
 
     def run(requests, model="m"):
         read.clear()
-        settings = LocalSettings(source, prefix_store=PrefixStore(tmp_path, model))
+        settings = LocalSettings(source, prefix_store=FileStore(tmp_path, model))
         found = generate_here(ModelWorker(f"{llama_cpp.__name__}:LlamaSequences", settings), requests)
         return found, any(row.position == 200 for row in read)
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pytest_llmcontract.decoding.prefix_store import PrefixStore
 from pytest_llmcontract.models.resolve import Source, read_json
+from pytest_llmcontract.support.file_store import FileStore
 from pytest_llmcontract.values import Json, Reasoning
 
 
@@ -21,7 +21,7 @@ class LocalSettings:
     """What was chosen for the user. Each generation carries them to the report."""
     name: str = ""
     """What the user called the model, for messages."""
-    prefix_store: PrefixStore | None = None
+    prefix_store: FileStore | None = None
 
     def weight_bytes(self) -> int:
         """About how much memory the checkpoint takes once transformers has loaded it."""

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pytest_llmcontract.models.file_hashes import hash_files, model_home
 from pytest_llmcontract.models.resolve import TOOL_TEMPLATE_FILE, TOOL_USE, read_json
+from pytest_llmcontract.support.file_store import FileStore
 from pytest_llmcontract.support.files import read_text
+from pytest_llmcontract.support.machine import package_version
 from pytest_llmcontract.values import Json, UserError
+
+_STAGES = ("normalizer", "pre_tokenizer")
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,6 @@ class Tokenizer:
 
 
 def checkpoint_tokenizer(folder: Path) -> Tokenizer:
-    import llguidance
     import tokenizers
 
     if not (folder / "tokenizer.json").exists():
@@ -62,8 +66,7 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     backend.no_padding()
     backend.no_truncation()
     settings = _settings(folder)
-    # Only SentencePiece has this character, and the file takes long to parse.
-    if ("▁" in source or r"\u2581" in source) and is_rebuilt(folder, json.loads(source)):
+    if is_rebuilt(folder, read_pipeline(folder)):
         scheme = "always" if settings.get("legacy") else "first"
         backend.normalizer = None
         backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(
@@ -81,8 +84,8 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     if not stop:
         raise UserError(f"the checkpoint {folder} names no end-of-text token")
 
-    byte_source = llguidance.LLTokenizer(source, eos_token=min(stop), slices=[])
-    tokens = [byte_source.decode_bytes([token]) for token in range(byte_source.vocab_size)]
+    texts = _remembered(folder, ["tokens", package_version("llguidance")], lambda: _token_texts(source, min(stop)))
+    tokens = [text.encode("latin-1") for text in texts]
     added = backend.get_added_tokens_decoder()
     for token, entry in added.items():
         tokens[token] = entry.content.encode()
@@ -98,13 +101,39 @@ def checkpoint_tokenizer(folder: Path) -> Tokenizer:
     )
 
 
+def _token_texts(source: str, stop: int) -> list[str]:
+    """Each token's bytes, as Latin-1 so that JSON can hold them."""
+    import llguidance
+
+    tokenizer = llguidance.LLTokenizer(source, eos_token=stop, slices=[])
+    return [tokenizer.decode_bytes([token]).decode("latin-1") for token in range(tokenizer.vocab_size)]
+
+
+def read_pipeline(folder: Path) -> dict[str, Json]:
+    """The steps of tokenizer.json that come before its vocabulary."""
+
+    def read() -> Json:
+        whole = read_json(folder, "tokenizer.json")
+        return {stage: whole.get(stage) for stage in _STAGES}
+
+    return dict(_remembered(folder, _STAGES, read))
+
+
+def _remembered(folder: Path, name: Json, derive: Callable[[], Json]) -> Json:
+    """Reading a tokenizer.json can take longer than decoding one new case."""
+    store = FileStore(model_home() / "tokenizers", hash_files([folder / "tokenizer.json"]))
+    if (content := store.get(name)) is None:
+        store.put(name, content := json.dumps(derive()).encode())
+    return json.loads(content)
+
+
 def is_rebuilt(folder: Path, pipeline: Mapping[str, Json]) -> bool:
     """Whether `legacy` and `add_prefix_space` decide where spaces go, whatever tokenizer.json says.
 
     That is so for transformers' LlamaTokenizer. For Mistral and Phi-3 it reads tokenizer.json as it is.
     """
     return bool(
-        "▁" in json.dumps([pipeline.get("normalizer"), pipeline.get("pre_tokenizer")], ensure_ascii=False)
+        "▁" in json.dumps(list(map(pipeline.get, _STAGES)), ensure_ascii=False)
         and str(_settings(folder).get("tokenizer_class")).removesuffix("Fast") == "LlamaTokenizer"
         and read_json(folder, "config.json").get("model_type") == "llama"
     )
@@ -120,7 +149,7 @@ def prefixes_a_space(pipeline: Mapping[str, Json]) -> bool:
             return bool(step.get("prepend_scheme") != "never")
         return step.get("type") == "Prepend" or bool(step.get("add_prefix_space"))
 
-    return any(prefixes(pipeline.get(stage) or {}) for stage in ("normalizer", "pre_tokenizer"))
+    return any(prefixes(pipeline.get(stage) or {}) for stage in _STAGES)
 
 
 def _settings(folder: Path) -> dict[str, Json]:

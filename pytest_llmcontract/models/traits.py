@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from pytest_llmcontract.models.gguf_metadata import read_metadata
-from pytest_llmcontract.models.resolve import Source, read_json
+from pytest_llmcontract.models.resolve import Source
 from pytest_llmcontract.models.thinking_format import may_think
-from pytest_llmcontract.models.tokenizer import checkpoint_template, is_rebuilt, prefixes_a_space
+from pytest_llmcontract.models.tokenizer import checkpoint_template, is_rebuilt, prefixes_a_space, read_pipeline
 from pytest_llmcontract.values import UserError
 
 
@@ -23,7 +23,7 @@ def read_traits(source: Source) -> Traits:
         spaced = metadata.get("tokenizer.ggml.add_space_prefix", metadata.get("tokenizer.ggml.model") == "llama")
         return Traits(may_think(str(template or "")), bool(spaced))
     try:
-        pipeline = read_json(source.path, "tokenizer.json")
+        pipeline = read_pipeline(source.path)
         sentencepiece = prefixes_a_space(pipeline) or is_rebuilt(source.path, pipeline)
         return Traits(may_think(checkpoint_template(source.path) or ""), sentencepiece)
     except UserError:

@@ -10,13 +10,13 @@ from pytest_llmcontract.decoding.backends import BACKENDS, Resources
 from pytest_llmcontract.decoding.engines import COMPILE_SECONDS, grammar_version
 from pytest_llmcontract.decoding.loaded_models import LOADED
 from pytest_llmcontract.decoding.local_settings import LocalSettings
-from pytest_llmcontract.decoding.prefix_store import PrefixStore
 from pytest_llmcontract.models.architectures import NotConvertible, convertible_config
 from pytest_llmcontract.models.file_hashes import hash_files
 from pytest_llmcontract.models.gguf_store import CONVERTER_VERSION, gguf_path
 from pytest_llmcontract.models.resolve import TOOL_TEMPLATE_FILE, Source, names_gguf, resolve
 from pytest_llmcontract.models.tools.history import has_tool_turns
 from pytest_llmcontract.models.traits import read_traits
+from pytest_llmcontract.support.file_store import FileStore
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.support.machine import package_version, processor
 from pytest_llmcontract.support.worker import Worker, WorkerDied
@@ -88,7 +88,7 @@ class LocalDecoder:
         self._engine = engine or BACKENDS[backend].engine
         if resources.cache and backend == "llama.cpp":
             # Another processor rounds in its own way, and an answer must not depend on who read its prompt.
-            store = PrefixStore(resources.cache / "prefixes", digest([self._description, processor()]))
+            store = FileStore(resources.cache / "prefixes", digest([self._description, processor()]))
             settings = dataclasses.replace(settings, prefix_store=store)
         self._worker = Worker(
             "pytest_llmcontract.decoding.model_worker:ModelWorker",

@@ -6,6 +6,7 @@ sequence, and a plain one. So which kernel sees a token is decided by its own pr
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import groupby
 from typing import TypeVar
@@ -40,8 +41,10 @@ Part = TypeVar("Part")
 class LlamaSequences:
     def __init__(self, settings: LocalSettings) -> None:
         source = settings.source
-        self._model = LlamaModel(gguf_path(source), on_gpu=settings.device != "cpu")
-        self.tokenizer = self._model.tokenizer() if source.is_gguf else checkpoint_tokenizer(source.path)
+        with ThreadPoolExecutor(1) as thread:
+            loading = thread.submit(LlamaModel, gguf_path(source), on_gpu=settings.device != "cpu")
+            self.tokenizer = loading.result().tokenizer() if source.is_gguf else checkpoint_tokenizer(source.path)
+        self._model = loading.result()
         self.context_length, self.weight_bytes = self._model.context_length, self._model.size
         self._cache: Cache
         self._lengths: dict[int, int] = {}
