@@ -53,7 +53,7 @@ class Race:
 
 
 RACES = {
-    "tickets": Race("tickets", SMOL, (8, 16, 32), rounds=3),
+    "tickets": Race("tickets", SMOL, (16, 8), rounds=3),
     "tickets-one-arm": Race("tickets", SMOL, (16, 8, 32), rounds=3, one_arm=True),
     "intents": Race("intents", GRANITE, (1, 2, 4), rounds=3),
     "verdict": Race("verdict", GRANITE, (1, 2), rounds=3),
