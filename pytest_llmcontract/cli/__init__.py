@@ -35,22 +35,27 @@ def _parser() -> argparse.ArgumentParser:
         parsers[run.__name__].set_defaults(run=run)
     parsers["init"].add_argument("folder", nargs="?", type=Path, default=Path())
     parsers["register"].add_argument("suite", type=Path)
-    parsers["register"].add_argument("--reason", metavar="TEXT", help="why the exam has changed")
+    parsers["register"].add_argument("--reason", metavar="TEXT", help="why the gates, cases or grading changed")
     parsers["add"].add_argument("suite", type=Path)
     parsers["add"].add_argument("--input", metavar="JSON", required=True, dest="values")
     parsers["add"].add_argument("--expect", metavar="JSON", required=True)
     parsers["add"].add_argument("--id", dest="identifier", metavar="ID")
-    parsers["add"].add_argument("--known-failure", metavar="REASON", help="it still fails, for this reason")
+    parsers["add"].add_argument("--known-failure", metavar="REASON", help="add it as an expected failure (xfail)")
     parsers["draft"].add_argument("suite", type=Path)
     parsers["draft"].add_argument("inputs", type=Path, help="a case file or a log")
     parsers["draft"].add_argument("--out", metavar="FILE", type=Path, required=True, help="xlsx, CSV, JSONL or YAML")
     parsers["draft"].add_argument(
-        "--column", metavar="THEIRS=OURS", action="append", default=[], dest="columns", help="read a key as an input"
+        "--column",
+        metavar="THEIRS=OURS",
+        action="append",
+        default=[],
+        dest="columns",
+        help="read the file's column or key THEIRS as the prompt's input OURS",
     )
     parsers["draft"].add_argument("--sheet", metavar="NAME")
     parsers["threshold"].add_argument("suite", type=Path)
     parsers["threshold"].add_argument(
-        "--risk", metavar="SHARE", type=float, default=0.05, help="how many answers may be wrong (default: 0.05)"
+        "--risk", metavar="SHARE", type=float, default=0.05, help="the share of wrong answers allowed (default: 0.05)"
     )
     parsers["threshold"].add_argument("--confidence", metavar="LEVEL", type=float, default=0.95, help="default: 0.95")
     parsers["threshold"].add_argument("--arm", metavar="NAME", help="default: the arm under test")
@@ -72,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
                 dest=name,
                 action="store_true" if is_switch else "store",
                 default=argparse.SUPPRESS,
-                help=f"as pytest's --llm-{name}",
+                help=f"the same as pytest's --llm-{name}",
             )
     parsers["verify"].add_argument("folder", type=Path)
     parsers["doctor"].add_argument("contract", nargs="?", type=Path)
@@ -86,18 +91,20 @@ def init(folder: Path) -> str:
 
     files = {folder / f"{kind}s" / f"first.{kind}.yaml": f"{kind}.yaml" for kind in ("contract", "suite")}
     for path in filter(Path.exists, files):
-        raise Place(path).error("the file is there already, so nothing was written")
+        raise Place(path).error("the file already exists, so nothing was written")
     for path, name in files.items():
         write_text(path, (resources.files(__name__) / "starter" / name).read_text("utf-8"))
     lines = [f"wrote {path}" for path in files]
     if not any(backend.is_local and backend.is_installed for backend in BACKENDS.values()):
-        lines.append(f"its model runs on this machine, which needs: {BACKENDS['llama.cpp'].install_command}")
-        lines.append("or test a server, with no install, by adding: --llm-url URL --llm-model NAME")
+        lines.append(
+            f"the suite's model runs on this machine. Install its back end: {BACKENDS['llama.cpp'].install_command}"
+        )
+        lines.append("or, to use a server and install nothing, run pytest with: --llm-url URL --llm-model NAME")
     return "\n".join([*lines, f"next: pytest --llm-contract {folder / 'suites'}"])
 
 
 def register(suite: Path, reason: str | None) -> str:
-    """freeze a suite's exam in a lock, or amend the lock"""
+    """record a suite's gates, cases and grading in a lock file, so that changing them fails the run"""
     from pytest_llmcontract.cli.suites import register_suite
 
     return register_suite(suite, reason)
@@ -118,30 +125,30 @@ def draft(suite: Path, inputs: Path, out: Path, columns: list[str], sheet: str |
 
 
 def threshold(suite: Path, risk: float, confidence: float, arm: str | None, **given: str) -> str:
-    """find the probability under which the application should hand over to a person"""
+    """find the probability below which the application should pass an answer to a person"""
     from pytest_llmcontract.cli.thresholds import find_threshold
 
     return find_threshold(suite, risk, confidence, arm, given)
 
 
 def compare(suite: Path, models: list[str], **given: str) -> tuple[str, int]:
-    """put several models through a suite's gates, and name the cheapest that passes"""
+    """run a suite on several models, and name the cheapest one that passes its gates"""
     from pytest_llmcontract.cli.comparing import compare_models
 
     return compare_models(suite, models, given)
 
 
 def verify(folder: Path) -> str:
-    """check that a results folder is whole and unedited"""
+    """check that a results folder is complete and has not been edited"""
     from pytest_llmcontract.report import verify
 
     if faults := verify.verify(folder):
         raise UserError("\n".join(f"{folder}: {fault}" for fault in faults))
-    return f"{folder}: the hashes hold, every row is there, and the rows give the summary"
+    return f"{folder}: the file hashes match, no output is missing, and the summary agrees with the outputs"
 
 
 def doctor(contract: Path | None) -> str:
-    """show the hardware and back ends, and what each engine makes of a contract"""
+    """show the hardware and back ends, and what each grammar engine can enforce of a contract"""
     from pytest_llmcontract.cli.diagnosis import diagnose
 
     return "\n".join(diagnose(contract))

@@ -45,8 +45,8 @@ class PromptConfig(Config):
     system: str | TemplateFile | None = None
     examples: list[Example] | None = None
     user: str | TemplateFile | None = None
-    code: str | None = Field(default=None, description="A function from a case's input to the messages.")
-    messages: str | None = Field(default=None, description="The input that holds a whole chat.")
+    code: str | None = Field(default=None, description="A function that builds the messages from a case's input.")
+    messages: str | None = Field(default=None, description="The name of the input that holds the list of messages.")
 
 
 class OutputConfig(Config):
@@ -58,7 +58,7 @@ class OutputConfig(Config):
     tools: list[Any] | str | None = Field(default=None, description="Inline, a file, or code that gives them.")
     tool_choice: ToolChoice = "auto"
     parallel: bool = Field(default=True, description="Whether a reply may hold several calls.")
-    per_case: str | None = Field(default=None, description="A function from a case's input to one of the others.")
+    per_case: str | None = Field(default=None, description="A function that returns each case's own output format.")
 
 
 class TableConfig(Config):
@@ -77,7 +77,7 @@ class AbstainConfig(Config):
     at: str = ""
     value: Any
     below: Annotated[Number, Field(ge=0, le=1)] | None = Field(
-        default=None, description="An answer whose field is less probable than this becomes the abstention."
+        default=None, description="Abstain when the answer's probability is below this."
     )
 
 
@@ -94,7 +94,9 @@ class CompareRule(Config):
     strip: bool = False
     unordered: bool = False
     exact: bool = False
-    similar: Annotated[Number, Field(gt=0, le=1)] | None = Field(default=None, description="The least edit similarity.")
+    similar: Annotated[Number, Field(gt=0, le=1)] | None = Field(
+        default=None, description="Text matches if its edit similarity is at least this."
+    )
     score: str | None = Field(default=None, description="A function of (actual, expected) that returns a bool.")
     judge: Annotated[str, Field(pattern=r"\S")] | None = Field(default=None, description="A question for the judge.")
 
@@ -121,7 +123,7 @@ class ModelConfig(Config):
     api_key_env: str | None = None
     extra_body: dict[str, Any] = {}
     timeout: Seconds = 300
-    price: PriceConfig | None = Field(default=None, description="For a million tokens.")
+    price: PriceConfig | None = Field(default=None, description="The price per million tokens.")
 
 
 class JudgeConfig(Config):
@@ -130,13 +132,13 @@ class JudgeConfig(Config):
     max_error: Annotated[Number, Field(ge=0, lt=0.5)] = 0.1
 
 
-Extends = Annotated[str | list[str] | None, Field(description="Files whose keys this one takes, and may override.")]
+Extends = Annotated[str | list[str] | None, Field(description="Files to inherit keys from. Keys here override them.")]
 Align = dict[str, AlignRule] | Literal["auto"] | None
 
 
 class ContractConfig(Config):
     extends: Extends = None
-    prompt: PromptConfig | None = Field(default=None, description="A function that builds its own prompt needs none.")
+    prompt: PromptConfig | None = Field(default=None, description="Optional if the model is a Python function.")
     output: OutputConfig
     registries: dict[str, RegistryConfig] = {}
     abstain: AbstainConfig | None = None
@@ -182,7 +184,7 @@ class CaseConfig(Config):
 
 
 class CaseFileConfig(TableConfig):
-    columns: dict[str, str] = Field(default={}, description="The file's own names, each with the name to read it as.")
+    columns: dict[str, str] = Field(default={}, description="Renames columns: {name in the file: name to read it as}.")
 
 
 class GateConfig(Config):
@@ -210,9 +212,9 @@ class SuiteConfig(Config):
     # Cases are checked one by one as they are read, so this type is for editors alone.
     cases: pydantic.SkipValidation[list[CaseConfig | CaseFileConfig | str] | CaseFileConfig | str | None] = None
     gates: dict[str, GateConfig] | None = None
-    judge: JudgeConfig | None = Field(default=None, description="Its keys go before those of the contract's.")
-    cluster: str | None = Field(default=None, description="Cases with one value of this tag are not independent.")
-    stop_early: bool = Field(default=False, description="Take cases in a random order, until the gates are settled.")
+    judge: JudgeConfig | None = Field(default=None, description="Overrides the contract's judge settings, key by key.")
+    cluster: str | None = Field(default=None, description="A tag. Cases that share its value are not independent.")
+    stop_early: bool = Field(default=False, description="Run cases in random order until the gates are decided.")
     probabilities: bool = Field(default=False, description="Record probabilities, even if no gate needs them.")
     lock: str | None = None
     lock_files: list[str] = Field(

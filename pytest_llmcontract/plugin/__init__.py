@@ -10,21 +10,21 @@ if TYPE_CHECKING:
 
 SWITCHES = {
     "contract": "collect *.suite.yaml files and run them",
-    "require-lock": "fail each suite that has no lock",
-    "update-baseline": "record this run beside each suite, as NAME.baseline.jsonl",
-    "no-cache": "decode everything anew, and keep nothing",
-    "trace": "keep the top candidates before and after the mask, for each token",
+    "require-lock": "fail each suite that has no lock file (llmcontract register writes one)",
+    "update-baseline": "save this run's outputs as the baseline, in NAME.baseline.jsonl next to each suite",
+    "no-cache": "generate every output again, and neither read nor write the cache",
+    "trace": "record each token's top candidates before and after the grammar is applied (local models only)",
     "ungrouped": "give each case a test of its own, even in a very large suite",
 }
 VALUES = {
-    "model": ("M", "the model to test, in place of the suite's"),
+    "model": ("M", "the model to test, instead of the one that the suite names"),
     "backend": ("B", "llama.cpp, transformers, server or hosted"),
     "url": ("U", "an OpenAI-compatible endpoint that serves the model"),
-    "baseline": ("M", "run this model now, as the baseline"),
-    "reason": ("TEXT", "why a worse or red run is recorded as the baseline"),
+    "baseline": ("M", "run this model as the baseline, instead of reading the recorded one"),
+    "reason": ("TEXT", "with --llm-update-baseline: why a worse or failing run should become the baseline"),
     "out": ("DIR", "the results folder (default: llm-results)"),
-    "cache": ("DIR", "where generations are kept (default: .llm-cache)"),
-    "batch": ("N", "how many sequences are in flight"),
+    "cache": ("DIR", "the folder for cached model outputs (default: .llm-cache)"),
+    "batch": ("N", "how many outputs to generate at the same time"),
 }
 
 EXIT_CODE = pytest.StashKey[int]()
@@ -67,7 +67,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "llm_contract: an item of a suite, run with --llm-contract")
+    config.addinivalue_line("markers", "llm_contract: a test made from a suite, run with --llm-contract")
     config.addinivalue_line("markers", "llm_suite(file, arm=None): run the test once for each llm_result of a suite")
     if _is_on(config, config.option):
         from pytest_llmcontract.plugin.session import register

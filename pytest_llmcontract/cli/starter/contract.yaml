@@ -1,4 +1,4 @@
-# What one call of the model must return.
+# A contract: the prompt for one call of the model, and the format that its output must have.
 prompt:
   system: You read product reviews, and say in JSON whether each is positive or negative.
   examples:
