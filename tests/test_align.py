@@ -49,7 +49,7 @@ def test_the_model_sees_its_form_and_the_caller_gets_its_own(project):
     assert suite.tested.messages(suite.cases[0])[1]["content"] == json.dumps(MODELS)
     run = project.run("-v").assert_green()
     assert json.dumps(run.rows[0]["value"]) == json.dumps(CALLERS)
-    assert "contract[round-trip] PASSED" in run.text and "align narrows /lines/*/price to canonical" in run.text
+    assert "contract[round-trip] PASSED" in run.text and "align limits /lines/*/price to standard spellings" in run.text
 
 
 @pytest.mark.parametrize(
@@ -90,12 +90,12 @@ def test_limits_on_the_string_become_limits_on_the_number(form_of, field, kind, 
     [
         (closed(a=TEXT, b=TEXT), {"/a": {"key": "x"}, "/b": {"key": "x"}}, 'would both be "x"'),
         (closed(a=TEXT, b=TEXT), {"/a": {"key": "b"}}, 'would both be "b"'),
-        (closed(a={"enum": ["x", "y"]}), {"/a": {"values": {"x": "y"}}}, "no exact inverse"),
+        (closed(a={"enum": ["x", "y"]}), {"/a": {"values": {"x": "y"}}}, "cannot be converted back exactly"),
         (closed(a=TEXT), {"/a": {"values": {"x": "y"}}}, "lists its values"),
-        (closed(a={"type": ["string", "integer"]}), {"/a": {"as": "integer"}}, "no exact inverse"),
-        (closed(a=TEXT | {"pattern": "^[A-Z]+$"}), {"/a": {"as": "integer"}}, "no exact inverse"),
-        (closed(a=TEXT | {"pattern": r"^\d+\.\d\d$"}), {"/a": {"as": "number"}}, "no exact inverse"),
-        (closed(a=TEXT) | {"not": {"required": ["b"]}}, {"/a": {"as": "integer"}}, 'under "not"'),
+        (closed(a={"type": ["string", "integer"]}), {"/a": {"as": "integer"}}, "cannot be converted back exactly"),
+        (closed(a=TEXT | {"pattern": "^[A-Z]+$"}), {"/a": {"as": "integer"}}, "cannot be converted back exactly"),
+        (closed(a=TEXT | {"pattern": r"^\d+\.\d\d$"}), {"/a": {"as": "number"}}, "cannot be converted back exactly"),
+        (closed(a=TEXT) | {"not": {"required": ["b"]}}, {"/a": {"as": "integer"}}, 'that uses "not"'),
         (closed(amount=TEXT), {"/amout": {"as": "integer"}}, 'Did you mean "amount"'),
     ],
 )
@@ -142,7 +142,7 @@ def test_a_broken_transducer_fails_the_round_trip_with_a_small_example(project, 
 def test_drawing_nothing_is_a_failure(project):
     schema = closed(a=CANONICAL, b={"type": "integer", "minimum": 2, "maximum": 1})
     project.suite([case("c", {"a": "1"})], contract=contract(schema, align="auto"))
-    project.run("-k", "round").assert_red("no example could be drawn")
+    project.run("-k", "round").assert_red("no test value could be generated")
 
 
 def test_recursion_and_tuples_are_drawn(project):
@@ -168,7 +168,7 @@ def test_recursion_and_tuples_are_drawn(project):
         (contract(output={"regex": "[a-z]+"}), "A", "does not match"),
         (contract(output={"choices": ["a"]}), "b", "is not one of"),
         (contract(output={"grammar": 'root ::= "a"'}), "b", "the grammar does not allow"),
-        (contract({"properties": {"a": TEXT}}), {"a": "", "other": 1}, "the model is not to blame"),
+        (contract({"properties": {"a": TEXT}}), {"a": "", "other": 1}, "no model could get this case right"),
     ],
 )
 def test_an_expectation_that_cannot_be_met(project, keys, expect, cause):
@@ -184,10 +184,11 @@ def test_partial_reordered_and_casefolded_expectations_are_fine(project):
 
 
 def test_a_wrong_gold_output_is_named(project):
-    project.suite([case("c", {"a": 1}, gold={"a": 2})]).run("-k", "expectations").assert_red("gold output is not right")
+    run = project.suite([case("c", {"a": 1}, gold={"a": 2})]).run("-k", "expectations")
+    run.assert_red("gold output (the case's reference answer) does not pass")
 
 
 def test_each_arms_own_engine_is_asked(project):
     keys = {"contract": contract(closed(a=TEXT | {"pattern": '^[a-z"]+$'})), "arms": {"x": {"engine": "xgrammar"}}}
     run = project.suite([case("c", {"a": 'a"b'})], **keys).run("-k", "expectations")
-    run.assert_red("the model is not to blame. xgrammar stops at")
+    run.assert_red("no model could get this case right. xgrammar stops at")

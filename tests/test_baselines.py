@@ -125,7 +125,7 @@ def test_a_format_1_file_opens(project):
 def test_a_first_baseline_is_not_recorded_past_anything_red(project):
     gates = GATES | {"floor": {"metric": "accuracy", "min": 0.95}}
     project.suite(answers=replies(10, wrong=[9]), gates=gates).run(UPDATE).assert_red(
-        "was not written: gate[floor] is red"
+        "was not written: gate[floor] did not pass"
     )
     project.suite(answers=dict.fromkeys(replies(10), "junk"), gates=GATES).run(UPDATE).assert_red("no output of arm")
     assert not (project.path / "s.baseline.jsonl").exists()
@@ -151,7 +151,7 @@ def test_an_output_that_was_invalid_all_along_is_a_plain_miss(project):
 
 def test_a_baseline_with_no_case_in_common_is_replaced_only_with_a_reason(project, baseline):
     cases = [each | {"input": {"q": f"new {each['id']}"}} for each in numbered(10)]
-    project.suite(cases, gates=GATES).run(UPDATE).assert_red("has nothing that", "--llm-reason")
+    project.suite(cases, gates=GATES).run(UPDATE).assert_red("has no valid output to compare", "--llm-reason")
 
 
 def test_cases_that_have_left_are_counted(project, baseline):

@@ -225,9 +225,9 @@ def test_a_validator_that_sees_other_fields_treats_both_sides_alike(project, exp
 @pytest.mark.parametrize(
     ("name", "expect", "cause"),
     [
-        ("Booking", {"day": "04.03.2031"}, 'the class reads "04.03.2031" as null'),
-        ("Order", {"size": "L"}, 'the class reads "L" as "large"'),
-        ("Order", {"note": {"text": "a", "body": "b"}}, "it is here twice"),
+        ("Booking", {"day": "04.03.2031"}, 'the Pydantic class reads "04.03.2031" as null'),
+        ("Order", {"size": "L"}, 'the Pydantic class reads "L" as "large"'),
+        ("Order", {"note": {"text": "a", "body": "b"}}, "the field is given twice"),
         ("Sum", {"parts": [1], "total": 3}, "Assertion failed"),
         ("Sum", {"total": "many"}, "/total: Input should be a valid integer"),
         ("Order", {"lines": [{"sku": "a", "price": "x"}]}, "price"),

@@ -69,9 +69,9 @@ def test_init_overwrites_nothing(project):
 
 
 EDITS = {
-    "the rows give": ("outputs.jsonl", lambda text: text.replace('"wrong"', '"correct"', 1)),
-    "is missing the row of c0": ("outputs.jsonl", lambda text: text.partition("\n")[2]),
-    "has an extra row": ("outputs.jsonl", lambda text: text + text.partition("\n")[0]),
+    "the outputs give": ("outputs.jsonl", lambda text: text.replace('"wrong"', '"correct"', 1)),
+    "is missing an output for c0": ("outputs.jsonl", lambda text: text.partition("\n")[2]),
+    "has an extra output": ("outputs.jsonl", lambda text: text + text.partition("\n")[0]),
     "the summary has 0.9": ("summary.json", lambda text: text.replace("0.6,", "0.9,")),
     "says pass": ("summary.json", lambda text: text.replace('"fail"', '"pass"', 1)),
 }
@@ -111,7 +111,7 @@ def test_doctor_names_what_each_engine_misses(project, capsys):
     assert project.cli("doctor", project.write("c.contract.yaml", contract(schema))) == 0
     _, llguidance, xgrammar = capsys.readouterr().out.split("\n\n")
     for report in (llguidance, xgrammar):
-        assert "unenforced: /properties/tags/uniqueItems" in report and "valid values tried" in report
+        assert "does not enforce: /properties/tags/uniqueItems" in report and "valid values tried" in report
 
 
 def test_init_says_what_to_install_if_no_local_back_end_is_there(project, capsys, monkeypatch):

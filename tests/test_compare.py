@@ -70,7 +70,7 @@ def test_every_check_of_the_suite_counts(project, compare):
     project.cli("register", SUITE)
     project.suite(numbered(100), gates={"g": GATES["g"] | {"min": 0.3}})
     code, text, _ = compare("best", "poor")
-    assert code == 1 and "the exam is not the registered one" in text
+    assert code == 1 and "the suite no longer matches its lock" in text
 
 
 def test_a_suite_that_only_measures_recommends_nothing(project, compare):
@@ -124,7 +124,7 @@ def test_no_old_recommendation_outlives_a_failure_and_no_file_of_the_users_is_to
     project.suite(gates={"g": {"metric": "acuracy"}})
     assert compare("best", "good")[1].count("unknown metric") == 1
     mine = project.write("llm-results/compare.md", "mine")
-    assert "no run wrote" in compare("best")[1] and mine.read_text() == "mine"
+    assert "not written by pytest-llmcontract" in compare("best")[1] and mine.read_text() == "mine"
 
 
 def test_local_models_rank_by_size_and_before_those_that_charge():

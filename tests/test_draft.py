@@ -184,9 +184,9 @@ def test_it_reads_case_files_and_logs_and_skips_what_the_suite_has(project, name
 @pytest.mark.parametrize(
     ("out", "log", "arguments", "cause"),
     [
-        ("log.jsonl", None, [], "is there already"),
-        ("d.docx", None, [], "a draft is one of"),
-        ("d.csv", '{"q": "a"}\n{"text": "b"}', [], "log.jsonl:2: there is no q here, only: text"),
+        ("log.jsonl", None, [], "already exists"),
+        ("d.docx", None, [], "must end in one of"),
+        ("d.csv", '{"q": "a"}\n{"text": "b"}', [], "log.jsonl:2: this record has no q, only: text"),
         ("d.csv", None, ["--model", "python:echo.py:gone"], "the model gave no answer"),
         ("d.xlsx", json.dumps({"q": "x" * 40_000}), [], "more text than an xlsx cell holds"),
     ],

@@ -86,7 +86,7 @@ def test_an_edit_to_the_base_breaks_the_lock_of_each_suite(project):
         (BASE, {"extends": 3}, "extends takes the name of a file"),
         (BASE, {"gates": {"g": {"min": None}}}, "min has no value"),
         (BASE, {"gates": {"g": None}}, "expected keys and values"),
-        (BASE, {"gates": {"gg": False}}, 'nothing to take out: unknown gate "gg". Did you mean "g"?'),
+        (BASE, {"gates": {"gg": False}}, 'none to remove: unknown gate "gg". Did you mean "g"?'),
         (BASE, {"gates": {"gg": {"min": 0.9}}}, 'the key "metric" is missing'),
     ],
 )

@@ -184,7 +184,7 @@ def test_a_cell_with_two_readings_needs_a_setting(read, column, cell, setting, v
         ("c.csv", "q,expect.zip\nx,y,1", ':2: the cell "1" has no column'),
         ("c.csv", "q,expect.zip,expect.total\nx,1", ":2: the row ends before"),
         ("c.csv", 'q,expect.zip\n"x,1\ny,2', ":2: a quoted cell is not closed"),
-        ("c.csv", "q,expect.zip,Expect.Zip\nx,1,2", "fill the same place"),
+        ("c.csv", "q,expect.zip,Expect.Zip\nx,1,2", "set the same field"),
         ("c.csv", "q,expect.zip\nx,1\ny,", ":3: .* neither expect nor"),
         ("c.csv", "q,expect.total\nx,lots", ':2: column "expect.total": "lots" is not of type number'),
         ("c.csv", "id,q,expect.total\na,x,1\nTotal,,1", ":3: .*looks like a sum"),

@@ -96,14 +96,14 @@ def test_field_accuracy_and_macro_f1(project):
     [
         ({"min": 80}, "no result could pass it"),
         ({"above": 1}, "no result could pass it"),
-        ({"min": 0.8, "max": 0.7}, "no room"),
+        ({"min": 0.8, "max": 0.7}, "no value meets all of its bounds"),
         ({"min": 0.9, "confidence": 0.95}, "It takes at least 35"),
-        ({"min": 1, "confidence": 0.95}, "Drop confidence"),
+        ({"min": 1, "confidence": 0.95}, 'Remove "confidence" or loosen the bound'),
         ({"metric": "truncation_rate", "max": 0.05, "confidence": 0.95}, "It takes at least 73"),
         ({"metric": "correct_given_valid", "min": 0.8}, "one right output among 99"),
         ({"metric": "fabrication_rate", "max": 0}, "needs registries"),
-        ({"metric": "regressions", "max": 0}, "needs versus"),
-        ({"metric": "macro_f1", "at": "/a", "min": 0.5, "confidence": 0.95}, "takes no confidence"),
+        ({"metric": "regressions", "max": 0}, 'needs "versus"'),
+        ({"metric": "macro_f1", "at": "/a", "min": 0.5, "confidence": 0.95}, "no reliable confidence interval"),
         ({"each": "lang"}, 'has no tag "lang"'),
         ({"versus": "fre"}, "unknown arm"),
         ({"min": None}, "min has no value"),
@@ -219,7 +219,7 @@ def test_identical_inputs_are_one_cluster_and_links_chain(project):
         with pytest.raises(UserError, match=cause):
             project.suite([*cases, case("odd", {"a": 1})], **keys).load()
     copies = [case(f"c{n}", {"a": 1}) | {"input": {"q": n % 2}} for n in range(100)]
-    with pytest.raises(UserError, match="100 cases in 2 clusters falls short"):
+    with pytest.raises(UserError, match="100 cases in 2 clusters is too little evidence"):
         check_gates(project.suite(copies, gates={"g": {"metric": "accuracy", "min": 0.95, "confidence": 0.95}}).load())
 
 

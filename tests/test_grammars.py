@@ -161,7 +161,7 @@ def test_the_mask_is_what_accept_takes(smol, engine):
         ('a ::= "x"', 1, 'no rule named "root"'),
         ('root ::= "x"\n  | wrod\nword ::= "y"', 2, 'Did you mean "word"'),
         ('root ::= ("x"', 1, "never closed"),
-        ('root ::= "x"{3,1}', 1, "backwards"),
+        ('root ::= "x"{3,1}', 1, "a minimum above its maximum"),
     ],
 )
 def test_a_bad_grammar_is_refused(source, line, cause):

@@ -163,7 +163,7 @@ def test_a_passing_fault_is_retried_by_us_alone_and_a_lasting_one_is_an_error(pr
     faults += [(200, {"Content-Length": 999}, "{"), (200, {}, "[]")]
     provider.answer = lambda asked: faults[int(asked.question)]
     for generation in several(provider, [ask(str(n)) for n in range(len(faults))]):
-        assert "(try 5)" in generation.error
+        assert "(gave up after attempt 5)" in generation.error
     assert len(provider.asked) == 5 * len(faults)
     script = [Said(["fine"]), provider.refuse(429, "slow down"), *faults[:4]]
     provider.answer = lambda asked: script.pop()

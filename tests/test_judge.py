@@ -53,7 +53,8 @@ def test_only_unequal_values_reach_it_once_and_a_rerun_asks_nothing(project):
     judged(project, ["tea", "TEA", "green tea", "green tea", "coffee", None, " "], arms=["constrained", "free"])
     run = project.run().assert_green()
     assert run.outcomes[:7] == ["correct"] * 4 + ["wrong"] * 3 and asked(project) == ["green tea", "coffee"]
-    assert run.suite["judge"]["work"] == {"generated": 2, "cached": 0} and "nothing measures the judge" in run.text
+    assert run.suite["judge"]["work"] == {"generated": 2, "cached": 0}
+    assert "nothing measures how often the judge" in run.text
     again = project.run().assert_green()
     assert (asked(project), again.outcomes, again.suite["judge"]["work"]["cached"]) == ([], run.outcomes, 2)
 
@@ -126,7 +127,7 @@ def test_checks_come_in_any_kind_of_file(project, name, text):
         ("a,b,no\na,a,yes", "a judge that always says no would pass"),
         ("a,b,yes\na,a,no", "checks.csv:3: the two values are equal"),
         ("a,b,yes\na,A,no", 'equal under the rules for "/text"'),
-        ("a,b,yes\na,b,no", "with the other answer"),
+        ("a,b,yes\na,b,no", "with the opposite answer"),
         ("a,b,yes\na,c,", 'checks.csv:3: "same" should be yes or no'),
         ("a,,yes", 'has no "actual"'),
     ],

@@ -29,7 +29,7 @@ def test_groups_of_cases_give_the_verdict_and_rows_of_single_ones(large):
     grouped, single = project.run("-rx").assert_green(), project.run("--llm-ungrouped")
     assert (grouped.summary, grouped.untimed_rows) == (single.summary, single.untimed_rows)
     assert (grouped.counts, single.counts) == ({"passed": 5, "xfailed": 1}, {"passed": 31, "xfailed": 2})
-    assert "cases[c0-constrained..c9-constrained] - 8 passed; 2 missed, and excused" in grouped.text
+    assert "cases[c0-constrained..c9-constrained] - 8 passed; 2 missed (xfail)" in grouped.text
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_cost_is_compared_with_the_baselines(project, mock):
     [
         ({"metric": "latency_p95", "min": 0}, "no result could fail"),
         ({"metric": "auroc", "min": 80}, "no result could pass"),
-        ({"metric": "latency_p50", "max": 1, "confidence": 0.95}, "takes no confidence"),
+        ({"metric": "latency_p50", "max": 1, "confidence": 0.95}, "no reliable confidence interval"),
     ],
 )
 def test_a_gate_that_makes_no_sense_is_refused(project, gate, cause):

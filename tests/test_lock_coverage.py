@@ -202,7 +202,7 @@ def test_a_regression_case_cannot_be_dropped_silently(project):
 def test_a_regression_case_added_by_hand_is_pointed_out(project):
     project.suite(numbered(2)).cli("register", SUITE)
     run = project.suite([*numbered(2), case("c2", {"a": 2}, must_pass=True)]).run().assert_green()
-    assert "does not hold 1 regression case" in run.text
+    assert "does not include 1 regression case" in run.text
     assert project.cli("register", SUITE) == 0
     assert project.suite(numbered(2)).lock_faults() == ['case "c2" was removed']
 

@@ -129,7 +129,7 @@ def leaky(values):
         ({"system": {"file": "empty.txt"}, "user": "{{ q }}"}, "empty.txt: the prompt's file is empty"),
         ({"user": {"file": "bad.txt"}}, "bad.txt:2: not a valid template"),
         ({"user": {"file": "format.txt"}}, "Write {{ q }}"),
-        ({"code": "app.py:constant", "system": "x"}, "takes no system"),
+        ({"code": "app.py:constant", "system": "x"}, 'cannot be used with "system"'),
         ({"code": "app.py:constant"}, "builds the same prompt for every case"),
         ({"code": "app.py:nothing"}, "is not a prompt"),
         ({"code": "app.py:broken"}, "raised KeyError: 'missing'"),

@@ -235,11 +235,11 @@ def test_a_paired_precision_on_one_item_proves_nothing(project):
 @pytest.mark.parametrize(
     ("compare", "gate", "cause"),
     [
-        ({"/total": {"similar": 0.9}}, {}, "similar is for text"),
+        ({"/total": {"similar": 0.9}}, {}, '"similar" compares text'),
         ({"/vendor": {"similar": 85}}, {}, "less than or equal to 1"),
         ({"/vendor": {"similar": 0}}, {}, "greater than 0"),
         ({"/vendor": {"score": "checks.py:vague", "casefold": True}}, {}, "casefold would do nothing"),
-        ({}, {"metric": "recall"}, "needs at: the pointer of an array"),
+        ({}, {"metric": "recall"}, 'needs "at" to point to an array'),
         ({}, {"metric": "recall", "at": "/total"}, "/total is not one"),
         ({}, {"metric": "recall", "at": "/itms"}, 'Did you mean "items"'),
         ({}, {"metric": "f1", "at": "/items/*/sku"}, "cannot have a *"),

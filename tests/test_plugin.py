@@ -122,7 +122,7 @@ def test_regression_and_excluded_cases_stay_out_of_the_rates(project):
     assert (run.gate()["n"], len(run.rows)) == (2, 5)
     assert run.counts == {"passed": 5, "xfailed": 1, "skipped": 1}
     project.script(answers | {"pin": {"a": 0}})
-    project.run().assert_red("It must pass")
+    project.run().assert_red("It is marked must_pass")
     project.script(answers | {"bug": {"a": 1}})
     project.run().assert_red("passes now")
 

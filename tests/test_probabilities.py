@@ -336,7 +336,7 @@ def test_a_threshold_that_silences_the_baseline_does_not_let_a_worse_model_pass(
     project.write("rivals.py", RIVALS)
     run("old", None, "--llm-update-baseline")
     for live in ([], ["--llm-baseline=python:rivals.py:old"]):
-        run("new", 0.8, *live).assert_red("holds only because abstain.below withholds 20 right answers")
+        run("new", 0.8, *live).assert_red("passes only because abstain.below turns 20 right answers")
     assert run("old", 0.8, "--llm-update-baseline").assert_green().gate()["value"] == 0
     assert run("new", 0.8).assert_green().gate()["value"] == 0.8
 

@@ -68,7 +68,7 @@ SEATS = closed(seats={"type": "integer"})
         ({"type": "string", "minimum": 3}, 'Did you mean "minLength"'),
         ({"properties": {"a": {}, "additionalProperties": False}}, "one level out"),
         ({"$defs": {"a": SEATS}}, "only has definitions"),
-        (DRAFT_4 | {"$ref": "#/definitions/a", "maxLength": 1, "definitions": {"a": {}}}, 'beside ".ref"'),
+        (DRAFT_4 | {"$ref": "#/definitions/a", "maxLength": 1, "definitions": {"a": {}}}, 'is ignored next to ".ref"'),
         ({"name": "string"}, 'put it under "properties"'),
         (DRAFT_4 | {"const": 1}, '"const" checks nothing under .*draft-04'),
         ({"dependencies": {"a": ["b"]}}, '"dependencies" checks nothing under .*2020-12'),
@@ -133,7 +133,8 @@ def test_real_schemas_load_decode_and_agree_with_their_labels(data):
             try:
                 output = output_of(entry["schema"])
             except UserError as error:
-                assert re.search("unknown keyword|checks nothing|one level out|only has definitions", str(error))
+                causes = "unknown keyword|checks nothing|is ignored next to|one level out|only has definitions"
+                assert re.search(causes, str(error))
                 slips.append(entry["id"])
                 continue
             if checker.check("llguidance", Constraint("schema", json.dumps(output.schema))).refusal:

@@ -135,7 +135,8 @@ def test_the_key_is_sent_and_never_written(project, mock, monkeypatch):
 def test_a_refusal_is_reported_as_what_it_is(mock, status, constraint):
     mock.respond = lambda body: failure(status, "no such tenant")
     error = one(mock, ask("x", constraint=constraint)).error
-    assert f"HTTP {status}" in error and "no such tenant" in error and "enforce" not in error and "probe" not in error
+    assert f"HTTP {status}" in error and "no such tenant" in error
+    assert "enforce" not in error and "test request" not in error
     assert len(mock.seen) <= 2
 
 
@@ -280,7 +281,7 @@ def test_choices_go_through_a_schema_where_there_is_no_grammar_field(mock, statu
     enforce, mock.respond = enforcing(answer), respond
     generation = one(mock, ask("x", constraint=CHOICES))
     assert generation.text == "even" and "choices were sent as a schema" in generation.note
-    assert "probe" in one(mock, ask("x", constraint=Constraint("grammar", 'root ::= "a"'))).error
+    assert "test request" in one(mock, ask("x", constraint=Constraint("grammar", 'root ::= "a"'))).error
 
 
 def test_choices_use_the_grammar_field_where_there_is_one(mock):

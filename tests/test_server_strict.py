@@ -162,9 +162,9 @@ def test_a_plain_class_runs_and_is_judged_by_its_own_schema(project, mock):
 @pytest.mark.parametrize(
     ("schema", "written", "read", "strict", "note"),
     [
-        (closed(a=STRING | {"minLength": 2}), '{"a": "x"}', '{"a": "x"}', True, "does not take minLength"),
+        (closed(a=STRING | {"minLength": 2}), '{"a": "x"}', '{"a": "x"}', True, "does not support minLength"),
         ({"type": "array", "items": INTEGER}, '{"answer": [1]}', "[1]", True, '{"answer": OUTPUT}'),
-        (closed(a={"type": "object"}), '{"a": {"k": 1}}', '{"a": {"k": 1}}', False, "/properties/a: it takes keys"),
+        (closed(a={"type": "object"}), '{"a": {"k": 1}}', '{"a": {"k": 1}}', False, "/properties/a: it allows keys"),
     ],
 )
 def test_each_fallback_is_named_and_taken_only_after_a_refusal(mock, schema, written, read, strict, note):

@@ -26,7 +26,7 @@ def test_a_plain_pass_stops_and_the_rest_are_not_needed(project):
     run = early(project).run("-rs").assert_green()
     assert run.suite["cases"] == {"total": 400, "used": 64, "not_needed": 336} and len(used(project)) == 64
     assert run.counts == {"passed": 66, "skipped": 336} and "not needed: every gate was settled" in run.text
-    assert "64 of 400 cases used" in run.text and "An early stop takes 99.9% confidence" in run.text
+    assert "64 of 400 cases used" in run.text and "Stopping early needs 99.9% confidence" in run.text
     assert (len(run.rows), run.gate()["n"]) == (64, 64) and project.cli("verify", "llm-results") == 0
     assert pytest_llmcontract.run(SUITE).summary == run.summary
 
@@ -115,7 +115,7 @@ def test_a_case_that_no_gate_counts_still_runs(project):
 @pytest.mark.parametrize("wrong", [[399], range(400)])
 def test_regression_cases_always_run(project, wrong):
     cases = [*numbered(399), case("c399", {"a": 399}, must_pass=True)]
-    early(project, wrong=wrong, cases=cases).run().assert_red('"c399" is wrong. It must pass')
+    early(project, wrong=wrong, cases=cases).run().assert_red('"c399" is wrong. It is marked must_pass')
 
 
 def test_a_users_own_test_gets_every_result(project):

@@ -42,7 +42,7 @@ def test_the_results_verify_and_an_edit_is_still_caught(stored, capsys):
     assert stored.cli("verify", "results") == 0
     edit(stored, "results/outputs.jsonl", '"wrong"', '"correct"')
     assert stored.cli("verify", "results") == 1
-    assert "the rows give" in capsys.readouterr().err
+    assert "the outputs give" in capsys.readouterr().err
 
 
 def test_the_results_folder_can_be_written_over(stored):

@@ -92,7 +92,7 @@ def test_cases_of_one_cluster_count_as_one(project, capsys):
 @pytest.mark.parametrize(
     ("rows", "keys", "arguments", "cause"),
     [
-        ([("pay", 0.9, "pay"), ("pay", 0.9, "ship")] * 50, {}, [], "Even a million cases would not do"),
+        ([("pay", 0.9, "pay"), ("pay", 0.9, "ship")] * 50, {}, [], "Even a million cases would not be enough"),
         (MIXED, {"model": "plain"}, [], "did not give it"),
         ([*MIXED, ("pay", "oops", "pay")], {}, [], "1 output ended in an error"),
         ([*MIXED, ("pay", 1, "pya")], {}, [], "breaks the contract"),

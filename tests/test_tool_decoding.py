@@ -327,4 +327,4 @@ def test_granite_calls_tools_and_answers_alike_in_any_batch():
 def test_a_model_with_no_tools_in_its_template_calls_them_in_the_standard_format():
     settings = {"schemas": {"dim": DIM}, "tool_choice": "required", "parallel": False, "max_tokens": 80}
     for generation in answers(SMOL, [asking("Dim the den to level 7.", each, **settings) for each in ENGINES]):
-        assert valid_calls(generation) and "takes no tools" in generation.note
+        assert valid_calls(generation) and "does not support tools" in generation.note

@@ -193,7 +193,7 @@ def test_a_template_with_no_tools_gets_the_standard_format_and_a_note(tmp_path):
     prompt, tokens = prompt_of(small_tokenizer(tmp_path), asking(history=TWO_STEPS))
     text = "".join(tokens)
     assert f"assistant\n{DIM_DEN}\n<tool_call>" in text and "user\n<tool_response>\nFIRST-RESULT\n" in text
-    assert "takes no tools" in prompt.note and "<tool_call> tags" in prompt.note
+    assert "does not support tools" in prompt.note and "<tool_call> tags" in prompt.note
 
 
 def test_a_template_that_writes_calls_but_lists_no_tools_keeps_its_format(tmp_path):
@@ -230,7 +230,7 @@ def test_a_separate_template_for_tools_is_used_only_for_them(tmp_path, place):
     ("source", "cause"),
     [
         (NESTED_TAGS.source, r"writes f\(x=\[1\]\) as <f><x>"),
-        ("{{ tools }}" + TURNS, "neither writes a call nor says how"),
+        ("{{ tools }}" + TURNS, "neither renders tool calls nor tells the model how"),
         (template("<|im_end|>{{ m.tool_calls[0].function | tojson }}"), "that token ends the reply"),
     ],
 )
@@ -277,14 +277,14 @@ def test_spellings_that_an_engine_lacks_are_no_fault(tmp_path, engine):
 def test_the_round_trip_finds_a_template_that_changes_a_value(tmp_path):
     rounds = Style(STYLES["parameters"].source.replace("else v }}", "else v | replace('den', 'hall') }}"), "")
     (fault,) = faults(rounds.folder(tmp_path), calls=[[DEN]])
-    assert 'is read as [{"name": "dim", "arguments": {"room": "hall"' in fault
+    assert 'is parsed back as [{"name": "dim", "arguments": {"room": "hall"' in fault
 
 
 def test_the_round_trip_finds_a_grammar_that_forbids_a_call(tmp_path):
     narrow = asking(engine="llguidance", schemas={"dim": closed(room={"const": "hall"}, level={})})
     request = dataclasses.replace(asking(), constraint=narrow.constraint, engine="llguidance")
     (fault,) = faults(STYLES["added tags"].folder(tmp_path), request=request, calls=[[DEN]])
-    assert 'the grammar of "dim" does not take' in fault
+    assert 'the grammar of "dim" rejects its arguments' in fault
 
 
 # A template does not say which of its markers end a reply. These are the ones that end its turns.

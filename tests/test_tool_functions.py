@@ -77,7 +77,7 @@ def test_broken_arguments_are_the_models_fault(returning, arguments):
         ("Generation(calls=[])", "calls is not JSON text"),
         ('Generation(calls="[7]")', "calls is not JSON text"),
         ('Generation(calls="[")', "calls is not JSON text"),
-        ("Generation(unreadable=True)", "unreadable is not a reason"),
+        ("Generation(unreadable=True)", '"unreadable" is not a non-empty string'),
     ],
 )
 def test_a_wrong_shape_is_an_error(returning, expression, phrase):

@@ -108,8 +108,8 @@ def test_the_constraint_is_what_strict_mode_gets(mock):
 @pytest.mark.parametrize(
     ("parameters", "is_strict", "phrase"),
     [
-        (closed(tags={"type": "array", "items": STRING, "uniqueItems": True}), True, "does not take uniqueItems"),
-        (closed(counts={"type": "object", "additionalProperties": STRING}), False, "the tool odd has no strict form"),
+        (closed(tags={"type": "array", "items": STRING, "uniqueItems": True}), True, "does not support uniqueItems"),
+        (closed(counts={"type": "object", "additionalProperties": STRING}), False, "the tool odd cannot be rewritten"),
         ({"anyOf": [closed(a=STRING), closed(b=STRING)]}, False, "not one plain object"),
     ],
 )
@@ -141,7 +141,10 @@ def test_one_cases_refusal_does_not_weaken_the_others(mock):
 
 @pytest.mark.parametrize(
     ("to_the_probe", "phrase"),
-    [(calling(("record", '{"probe": "hello"}')), "does not enforce a tool's"), (completion("No."), "nothing shows")],
+    [
+        (calling(("record", '{"probe": "hello"}')), "does not enforce a tool's"),
+        (completion("No."), "could not confirm"),
+    ],
 )
 def test_a_constrained_arm_that_may_not_be_enforced_has_a_note(mock, to_the_probe, phrase):
     mock.respond = lambda body: calling(("heat", HALL)) if asked(body) == "x" else to_the_probe
@@ -287,8 +290,8 @@ ERRORS = [
     (completion(None, "tool_calls"), "has no call"),
     (completion("Let me see.", "tool_calls", {"tool_calls": []}), "has no call"),
     (completion(None), "null"),
-    (completion(""), "neither words nor a call"),
-    (completion("\n", completion_tokens=30), "neither words nor a call"),
+    (completion(""), "neither text nor a tool call"),
+    (completion("\n", completion_tokens=30), "neither text nor a tool call"),
     (completion(None, beside={"reasoning_content": HEAT_HALL}), "went to reasoning_content"),
     (calling(("heat", HALL), finish="content_filter"), "content_filter"),
     (calling(("heat", HALL), finish="paused"), "paused"),
@@ -324,7 +327,7 @@ def test_a_reply_that_reaches_the_limit_is_truncated(mock, reply):
 def test_a_call_that_is_only_thought_of_is_no_call(mock):
     thinks = {"reasoning": Reasoning("</think>", 100)}
     assert calls_of(given(mock, completion(f"<think>{HEAT_HALL}? No.</think>I will not."), **thinks)) == []
-    assert "neither words nor a call" in given(mock, completion("<think>Hm.</think>\n"), **thinks).error
+    assert "neither text nor a tool call" in given(mock, completion("<think>Hm.</think>\n"), **thinks).error
 
 
 @pytest.mark.parametrize(
@@ -380,7 +383,7 @@ def test_a_template_that_drops_the_tools_from_some_chats_is_found_out(mock, chat
 @pytest.mark.parametrize("usage", [{}, {"prompt_tokens": 9}])
 def test_without_true_counts_words_are_scored_only_if_some_reply_has_a_call(mock, usage):
     mock.respond = lambda body: calling(("heat", HALL)) if asked(body) == "Heat." else completion("No.", **usage)
-    assert "nothing shows that the server gives" in one(mock, offering([HEAT])).error
+    assert "could not confirm that the server gives" in one(mock, offering([HEAT])).error
     words, call = answers("m", [offering([HEAT]), offering([HEAT], "Heat.")], batch=1, url=mock.url)
     assert calls_of(words) == [] and calls_of(call)
 

@@ -199,7 +199,7 @@ def test_a_lock_can_be_required(project):
 @pytest.mark.parametrize("name", ["manifest.json", "summary.json", "report.html"])
 def test_a_users_own_file_in_the_results_folder_is_kept(project, name):
     mine = project.suite().write(f"site/{name}", json.dumps({"name": "mine", "files": []}))
-    project.run("--llm-out=site").assert_red(name, "no run wrote")
+    project.run("--llm-out=site").assert_red(name, "not written by pytest-llmcontract")
     assert "mine" in mine.read_text()
 
 

@@ -51,7 +51,10 @@ def _contract(path: Path) -> Iterator[str]:
     suite = extended_suite(document)
     contract = read_contract(suite["contract"] if suite["contract"].value else document)
     if not contract.fixed_output:
-        yield "\nThe output differs by case. contract[expectations] checks each case's grammar."
+        yield (
+            "\nThe output's format differs by case, so it is not checked here. "
+            "The test contract[expectations] checks each case's grammar."
+        )
         return
     form = contract.form({}, document.place)
     yield from _unseen_descriptions(contract, form, suite["cases"])
@@ -61,10 +64,10 @@ def _contract(path: Path) -> Iterator[str]:
             check = checker.check(engine, constraint, texts)
             yield f"\n{engine}" + f", on the tool {name}" * bool(name)
             if check.refusal:
-                yield f"  refuses the contract: {check.refusal}"
+                yield f"  cannot compile the contract: {check.refusal}"
                 continue
-            yield f"  unenforced: {', '.join(check.unenforced) or 'nothing'}"
-            yield f"  blocked: {len(check.blocked)} of {plural(len(texts), 'valid value')} tried"
+            yield f"  schema keywords that it does not enforce: {', '.join(check.unenforced) or 'none'}"
+            yield f"  wrongly blocked: {len(check.blocked)} of {plural(len(texts), 'valid value')} tried"
             for text in sorted(check.blocked, key=len)[:_SHOWN]:
                 yield f"    {clip(text)}  stops at {clip(text[len(check.blocked[text]) :], 20)!r}"
 
@@ -82,7 +85,10 @@ def _unseen_descriptions(contract: Contract, form: OutputForm, cases: Node) -> I
     said = list(jsontext.strings_in([node.value for node in prompt.parts.values()]))
     if prompt.code and described:
         if not (listed := gather_cases(cases, contract, prompt.inputs)):
-            yield "\nTo see whether the fields' descriptions reach the model, run doctor on a suite of this contract."
+            yield (
+                "\nTo see whether the model is shown the fields' descriptions, "
+                "run doctor on a suite that uses this contract."
+            )
             return
         said = [message["content"] for message in contract.messages(listed[0].input, listed[0].place)]
     words = " ".join(" ".join(said).split())
@@ -90,8 +96,8 @@ def _unseen_descriptions(contract: Contract, form: OutputForm, cases: Node) -> I
     if unseen := [at for at in described if not any(" ".join(each.split()) in words for each in spellings[at])]:
         cure = "Put the class's JSON Schema into the prompt" if prompt.code else "Put {{ schema }} into the prompt"
         yield (
-            f"\nThe descriptions of {some(unseen, 10)} never reach the model, unless a hosted provider shows it the "
-            f"schema: a grammar keeps only the shape. {cure}."
+            f"\nThe descriptions of {some(unseen, 10)} are not in the prompt, so the model never sees them, "
+            f"unless a hosted provider shows it the schema. A grammar only enforces the structure. {cure}."
         )
 
 

@@ -38,11 +38,11 @@ def draft_cases(
     """`given` are options of a run, such as `model`."""
     path, out = path.absolute(), out.absolute()
     if out.suffix.lower() not in SUFFIXES:
-        raise Place(out).error(f"a draft is one of {', '.join(SUFFIXES)}")
+        raise Place(out).error(f"the --out file must end in one of {', '.join(SUFFIXES)}")
     if out.exists():
-        raise Place(out).error("the file is there already, and may hold a review, so nothing was written")
+        raise Place(out).error("the file already exists and may hold reviewed cases, so nothing was written")
     if not all("=" in each for each in columns):
-        raise UserError("--column takes THEIRS=OURS")
+        raise UserError("--column takes THEIRS=OURS: a column or key in the file, and the input to read it as")
     node = extended_suite(read_document(path))
     with project_of(path) as project:
         settings = read_settings(project.options.overridden(given))
@@ -133,7 +133,10 @@ def _with_every_field(value: Json, output: Output, nodes: list[Schema]) -> Json:
 def _report(raw: RawInputs, results: Sequence[Result], out: Path, suite: Path) -> str:
     lines = [f"wrote {plural(len(results), 'case')} to {Place(out)}"]
     if failed := [result for result in results if not result.valid]:
-        lines.append(f"the first {len(failed):,} have no valid answer, such as {failed[0].case}: {failed[0].explain()}")
+        lines.append(
+            f"the model gave no valid answer to the first {len(failed):,} in the file, "
+            f"such as {failed[0].case}: {failed[0].explain()}"
+        )
     left_out = {"blank": raw.blank, "repeated": raw.repeated, "already in the suite": raw.known}
     lines += [f"left out {plural(count, 'input')}: {why}" for why, count in left_out.items() if count]
     if raw.unused_keys:

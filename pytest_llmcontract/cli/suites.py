@@ -41,14 +41,14 @@ def add_case(path: Path, values: str, expect: str, identifier: str | None, known
     case |= {"input": _argument("--input", values), "expect": _argument("--expect", expect)}
     case |= {"must_pass": True} if known_failure is None else {"known_failure": known_failure}
     if not read_document(path)["cases"].value:
-        raise UserError(f"{path}: the suite has no cases of its own to add to")
+        raise UserError(f"{path}: this file has no cases to add to (inherited cases do not count)")
     text = with_case(path, case)
     with project_of(path) as project:
         try:
             suite = _suite(parse_yaml(text.removeprefix("\ufeff"), path))
             added = suite.cases[-1]
             if added.role == "counted":
-                raise UserError("--known-failure takes the reason")
+                raise UserError("--known-failure needs a reason: say why the case fails")
             for fault in case_faults(suite.tested.contract, added):
                 raise UserError(fault)
             lock = Registrar(suite, {}, project.options.root).with_case(added)

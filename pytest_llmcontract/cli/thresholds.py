@@ -40,18 +40,21 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
                 )
             if (abstain := arm.contract.abstain) is None:
                 raise arm.contract.node.error(
-                    "a threshold needs an abstention in the contract. Add abstain: {at: POINTER, value: VALUE}"
+                    "a threshold turns unsure answers into abstentions, but the contract does not say how to abstain. "
+                    "Add abstain: {at: POINTER, value: VALUE}"
                 )
             results = _graded(whole, run, arm.name)
     if not any(each.withheld or (each.valid and not each.abstained) for each in results):
-        raise UserError("no graded case got an answer, so there is nothing to set a threshold by")
+        raise UserError(
+            "no graded case got an answer (a valid output that does not abstain), so no threshold can be found"
+        )
     if not (curve := risk.risk_curve(results, abstain.at)):
         raise UserError(f"a threshold needs each answer's probability, and the model did not give it. {WHO_GIVES_IT}")
     cases = len({result.case for result in results})
     promise = f"with {100 * confidence:g}% confidence, at most {100 * limit:g}% of the answers are wrong"
     if (point := risk.lowest_safe(curve, limit, confidence)) is None:
         raise UserError(
-            f"On {plural(cases, 'case')}, no threshold can make this promise: {promise}.\n"
+            f"On {plural(cases, 'case')}, no threshold can guarantee that, {promise}.\n"
             + _shortfall(curve, cases, limit, confidence)
         )
     below = f"{point.below:.7f}".rstrip("0").rstrip(".")
@@ -60,7 +63,7 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
         [
             f"below: {below}",
             f"At this threshold, {promise}, on inputs like these {plural(cases, 'case')}.",
-            f"Here it leaves {_leaves(point)}. With no threshold there are {_leaves(curve[-1])}.",
+            f"On these cases, the threshold keeps {_leaves(point)}. With no threshold there are {_leaves(curve[-1])}.",
             "So no threshold is needed. " * (not point.below)
             + f"Set it in {arm.contract.node['abstain'].place}, and use the same rule in the application:",
             f"  abstain: {{{at}value: {jsontext.dumps(abstain.value)}, below: {below}}}",
@@ -92,14 +95,12 @@ def _leaves(point: Point) -> str:
 
 def _shortfall(curve: Sequence[Point], cases: int, limit: float, confidence: float) -> str:
     if needed := risk.cases_needed(curve, cases, limit, confidence):
-        tied = " Cases of one cluster, or with one input, count as one." * (
+        tied = " Cases in the same cluster, or with the same input, count as one." * (
             curve[-1].effective < 0.9 * min(cases, curve[-1].answers)
         )
-        return (
-            f"It would take about {needed - cases:,} more cases ({needed:,} in all), if they went as these did.{tied}"
-        )
+        return f"It would take about {needed - cases:,} more cases ({needed:,} in all), with results like these.{tied}"
     best = min(curve, key=lambda point: (point.risk, -point.answers))
     return (
-        f"Even a million cases would not do: the best of the thresholds tried, {best.below:g}, leaves {_leaves(best)}. "
-        "Allow more risk, or improve the model or the prompt."
+        f"Even a million cases would not be enough: the best threshold tried, {best.below:g}, keeps {_leaves(best)}. "
+        "Raise --risk, or improve the model or the prompt."
     )

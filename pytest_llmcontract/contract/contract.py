@@ -162,7 +162,8 @@ def read_contract(node: Node) -> Contract:
     for text, rule in config.compare.items():
         if config.score and (rule.score or rule.judge) and not any(registry.ground for registry in registries):
             raise node["compare"][text].error(
-                "the contract's score takes the comparison's place, so this would do nothing"
+                'this rule would do nothing, because the contract has its own "score" function, '
+                'which replaces "compare"'
             )
     return Contract(
         node,

@@ -25,5 +25,5 @@ def answer_turns(example: Example, number: int, form: OutputForm) -> list[Messag
         # Servers and templates want a result for each call, and then the assistant's turn.
         return [*call_turns(answer, "ok", f"example {number}"), Message(role="assistant", content="Done.")]
     if not words:
-        raise example.place.error("for an example with no call, give the reply's words as its output")
+        raise example.place.error("this example makes no tool call, so its output must be the text of the reply")
     return [Message(role="assistant", content=words)]

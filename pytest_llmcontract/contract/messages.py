@@ -17,7 +17,7 @@ def read_messages(chat: Json) -> list[Message]:
         except ValueError as error:
             raise ValueError(f"should be a list of {{role, content}} messages, but turn {number} {error}") from None
     if unanswered:
-        raise ValueError(f'ends before the call "{unanswered[0]}" has its result. Add a turn whose role is tool.')
+        raise ValueError(f'ends before the call "{unanswered[0]}" has its result. Add a message with the role "tool".')
     return messages
 
 
@@ -29,13 +29,15 @@ def _message(turn: Json, unanswered: list[str]) -> Message:
     if turn["role"] == "tool":
         answered = message["tool_call_id"] = jsontext.spelling(message.get("tool_call_id", [*unanswered, ""][0]))
         if answered not in unanswered:
-            raise ValueError(f'is the result of the call "{answered}", which no turn just before it has made')
+            raise ValueError(
+                f'is the result of the call "{answered}", but no call with that ID is waiting for a result'
+            )
         unanswered.remove(answered)
     elif unanswered:
         raise ValueError(f'comes before the result of the call "{unanswered[0]}"')
     if calls := message.get("tool_calls"):
         if turn["role"] != "assistant" or not isinstance(calls, list):
-            raise ValueError("has tool_calls, which is a list in an assistant's turn")
+            raise ValueError("has tool_calls, which must be a list, and is allowed only in an assistant message")
         message["tool_calls"] = [_call(call, digest([turn, n])) for n, call in enumerate(calls)]
         unanswered += [call["id"] for call in message["tool_calls"]]
     return message | {"content": _content(turn.get("content"), turn["role"], bool(calls))}  # type: ignore[return-value]

@@ -42,9 +42,9 @@ def check_operators(expect: Json, *, is_field: bool = False) -> None:
             check_operators(item)
     elif isinstance(expect, dict) and expect.keys() & {ANY, ABSENT}:
         if len(expect) > 1:
-            raise ValueError(f"{ANY} and {ABSENT} take no other key beside them")
+            raise ValueError(f"{ANY} or {ABSENT} must be the only key in its mapping")
         if ABSENT in expect and (expect[ABSENT] is not True or not is_field):
-            raise ValueError(f"write KEY: {{{ABSENT}: true}}")
+            raise ValueError(f"{ABSENT} must be true, and must be the value of a field. Write KEY: {{{ABSENT}: true}}")
         if ANY in expect and not (isinstance(expect[ANY], list) and expect[ANY]):
             raise ValueError(f"{ANY} takes a list of answers")
         for option in expect.get(ANY, []):

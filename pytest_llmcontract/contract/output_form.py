@@ -120,7 +120,9 @@ class OutputForm:
                     self.write([{"name": function["name"], "arguments": jsontext.loads(function["arguments"])}])
                 )
             except NoCounterpart as error:
-                raise place.error(f"an earlier call of {function['name']} has no aligned form: {error}") from None
+                raise place.error(
+                    f"the align rules cannot convert an earlier call of {function['name']} in this chat: {error}"
+                ) from None
             function.update({"name": call["name"], "arguments": jsontext.dumps(call["arguments"])})
         return aligned
 

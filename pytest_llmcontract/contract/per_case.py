@@ -26,7 +26,9 @@ class PerCase:
             try:
                 self._by_input[asked] = self._read(self._code.call(json.loads(asked), timeout=self._timeout))
             except (UserError, ValueError) as error:
-                raise place.error(f"per_case gave no output for this case: {error}") from None
+                raise place.error(
+                    f"the per_case function gave no usable output format for this case: {error}"
+                ) from None
         return self._by_input[asked]
 
     def _read(self, made: object) -> Output:

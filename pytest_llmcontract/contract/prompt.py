@@ -37,10 +37,10 @@ class Prompt:
         self.place, self._timeout = place, timeout
         self.parts = {key: node for key, node in (parts or {}).items() if node.value is not None}
         if parts is not None and len(self.parts.keys() & {"user", "messages", "code"}) != 1:
-            raise place.error("prompt takes either user or messages, or else code")
+            raise place.error('prompt needs exactly one of "user", "messages" and "code"')
         if "code" in self.parts and len(self.parts) > 1:
             raise self.parts["code"].error(
-                f"code makes the whole prompt, so it takes no {max(self.parts.keys() - {'code'})}"
+                f"\"code\" builds the whole prompt, so it cannot be used with \"{max(self.parts.keys() - {'code'})}\""
             )
         if "examples" in self.parts and "user" not in self.parts:
             raise self.parts["examples"].error("examples need a user template")
@@ -124,6 +124,7 @@ def _template(key: str, node: Node) -> Node:
     name = (node.value or "").strip()
     if _FILE_NAME.fullmatch(name) or (name and os.path.isfile(node.place.file.parent / name)):  # noqa: PTH113
         raise node.error(
-            f'"{name}" is the name of a file, and would be sent as it stands. Write {key}: {{file: {name}}}'
+            f'"{name}" is the name of a file, but the model would be sent the name and not the contents. '
+            f"Write {key}: {{file: {name}}}"
         )
     return node

@@ -67,7 +67,7 @@ def read_registry(at: Steps, ground: tuple[Steps, ...], config: RegistryConfig, 
     """`schema` is the output's, which gives each cell its type."""
     entries, reader = _entries(node["file"], config)
     if not 0 < len(entries) <= MAX_IDS:
-        raise node.error(f"{config.file}: a registry holds between 1 and {MAX_IDS:,} IDs")
+        raise node.error(f"{config.file}: a registry must have between 1 and {MAX_IDS:,} IDs")
     present = {fold(name): name for _, entry in entries[:100] for name in entry}
     columns = [config.column, *config.ground.values()]
     for column in columns:
@@ -85,7 +85,7 @@ def read_registry(at: Steps, ground: tuple[Steps, ...], config: RegistryConfig, 
         if not identifier:
             raise place.error(f'the row has no "{names[0]}"')
         if rows.setdefault(identifier, tuple(values)) != tuple(values):
-            raise place.error(f'the ID "{identifier}" is here a second time, with other values')
+            raise place.error(f'the ID "{identifier}" appears twice, with different values')
         written[identifier] = tuple(_text(entry[name]) for name in names[1:])
     if names_a_total(last := next(reversed(rows))) and _sums_a_column(list(rows.values())):
         raise entries[-1][0].error(f'this "{last}" row is the sum of the others, and would become an ID. Remove it.')

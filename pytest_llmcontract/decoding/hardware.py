@@ -89,7 +89,7 @@ class _Probe:
 
             llama_cpp.llama_backend_init()
             if not llama_cpp.llama_supports_gpu_offload():
-                raise UserError("it finds no GPU that its build can use")
+                raise UserError("it finds no GPU that this build of it can use")
         yield None
 
 

@@ -102,8 +102,8 @@ class ModelWorker:
         if len(prompt.tokens) + room > self._model.context_length:
             reply = "the reply" if room == request.max_tokens else "the thinking and the reply"
             raise UserError(
-                f'the prompt of case "{request.case_id}" is too long: {len(prompt.tokens):,} tokens, and '
-                f"{room:,} more for {reply}, in a context of {self._model.context_length:,}"
+                f'the prompt of case "{request.case_id}" is too long: its {len(prompt.tokens):,} tokens, '
+                f"plus {room:,} for {reply}, do not fit in a context of {self._model.context_length:,}"
             )
         return prompt
 

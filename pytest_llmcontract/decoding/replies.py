@@ -91,11 +91,11 @@ class Reply:
             return f"the reply is a refusal (content_filter), not an answer: {self.refusal}"
         if self.finish is Finish.FILTERED:
             own_word = f": {self.finish_name}" if self.finish_name not in ("", "content_filter") else ""
-            return f"a filter stopped the reply (content_filter{own_word})"
+            return f"a content filter stopped the reply (content_filter{own_word})"
         if self.finish is Finish.TOOL_CALL:
             return "the answer went to tool_calls, not to the reply's content"
         if self.finish in (Finish.FAILED, Finish.UNKNOWN):
-            return f'the reply ended with "{self.finish_name}", so it may not be whole'
+            return f'the reply\'s finish reason is "{self.finish_name}", so it may be incomplete'
         if not self.is_blank or self.finish is Finish.LENGTH:
             return None
         if self.other_fields:
@@ -154,7 +154,7 @@ def split_thinking(generation: Generation, reasoning: Reasoning | None) -> Gener
     if ended and not _is_json(generation.text):
         return dataclasses.replace(generation, text=answer.lstrip(), thinking=thinking)
     if not ended and thinking.lstrip().startswith(reasoning.end.strip().replace("/", "", 1) or reasoning.end):
-        error = None if generation.truncated else f"the reply is all thinking: {reasoning.end} and an answer never came"
+        error = None if generation.truncated else f"the reply is all thinking, with no {reasoning.end} and no answer"
         return dataclasses.replace(generation, text="", thinking=thinking, error=error)
     return generation
 

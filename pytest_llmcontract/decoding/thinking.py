@@ -78,11 +78,14 @@ class Thinking:
         if not plan.from_template:
             return None
         if not plan.budget:
-            return f'the chat template has a thinking block, which is closed at once with "{plan.markers.end}"'
+            return (
+                "thinking is turned off: "
+                f'the chat template\'s thinking block is closed at once with "{plan.markers.end}"'
+            )
         if self._cut:
             return f"thinking was cut off at {plan.budget:,} tokens. To allow more, set reasoning: {{max_tokens: N}}"
         return (
-            f"reasoning follows the chat template: the model {'may think' if plan.markers.start else 'thinks'} for up "
+            f"the chat template supports thinking: the model {'may think' if plan.markers.start else 'thinks'} for up "
             f'to {plan.budget:,} tokens, and what follows "{plan.markers.end}" is its answer'
         )
 

@@ -43,9 +43,9 @@ def why_it_cannot_fail(suite: Suite, gate: GateConfig, cases: Sequence[Case]) ->
     for key in idle or (limits if bounds.within(gate, low, high) else ()):
         in_points = high <= 2 and abs(limits[key]) >= 1 and limits[key] != high
         cure = (
-            f"For {float(limits[key]):g} points or percent, write {float(limits[key] / 100):g}."
+            f"If you mean {float(limits[key]):g}% or {float(limits[key]):g} points, write {float(limits[key] / 100):g}."
             if in_points
-            else "Tighten it, or leave it out to only measure."
+            else "Tighten the bound, or remove it to report the metric without a pass or fail."
         )
         return f"no result could fail {key}: {float(limits[key]):g}, since {_span(gate, low, high)}. {cure}"
     return None
@@ -57,22 +57,22 @@ def why_it_cannot_pass(suite: Suite, gate: GateConfig, cases: Sequence[Case]) ->
     if not any(
         bounds.within(gate, value, value) for value in [*ends, *((a + b) / 2 for a, b in itertools.pairwise(ends))]
     ):
-        return _span(gate, low, high) if len(limits) == 1 else "its bounds leave no room"
+        return _span(gate, low, high) if len(limits) == 1 else "no value meets all of its bounds at once"
     if not gate.confidence or not (best := _best_results(suite, gate, cases)):
         return None
     if any(bounds.holds(gate, each) for each in best):
         return None
     needed = min(filter(None, (power.cases_needed(gate, each) for each in best)), default=None)
     cure = (
-        f"It takes at least {needed:,}."
+        f"It takes at least {needed:,} cases."
         if needed
-        else "Drop confidence, or move the threshold off the end of the scale."
+        else 'Remove "confidence" or loosen the bound: an interval can never prove a perfect score.'
     )
     size = plural(best[0].n, "case")
     if best[0].clusters:
         size += f" in {plural(best[0].clusters, 'cluster')}"
-        cure = "Cases with identical inputs, or with one value of the cluster tag, count as one. Add independent ones."
-    return f"at this confidence, even a perfect result on {size} falls short. {cure}"
+        cure = "Cases with the same input, or the same value of the cluster tag, count as one. Add independent cases."
+    return f"even a perfect result on {size} is too little evidence at this confidence. {cure}"
 
 
 def _best_results(suite: Suite, gate: GateConfig, cases: Sequence[Case]) -> list[Estimate]:

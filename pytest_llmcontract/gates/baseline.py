@@ -21,8 +21,8 @@ from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Case, Generation, Json, Outcome, Place, Result, UserError
 
 _RECORDED_WITHOUT = (
-    "abstain.below needs probabilities, and the baseline was recorded without them. Run the old model now, with "
-    "--llm-baseline MODEL, or record it again with --llm-update-baseline --llm-reason TEXT."
+    "abstain.below needs probabilities, and the baseline was recorded without them. Run the old model now with "
+    "--llm-baseline MODEL, or record the baseline again with --llm-update-baseline --llm-reason TEXT."
 )
 
 Sample = tuple[str, int]
@@ -91,7 +91,9 @@ def read_baseline(suite: Suite, arm: Arm, grader: Grader, ask_judge: AskJudge | 
     try:
         results = list(map(_with_refusal, grader.grade(answers, ask_judge), rows))
     except UserError as error:
-        raise UserError(f"the baseline's alignment does not fit today's contract: {error}") from None
+        raise UserError(
+            f"the align rules that the baseline was recorded with do not fit the current contract: {error}"
+        ) from None
     invalid = [(row, result) for row, result in zip(rows, results, strict=True) if not result.valid]
     return Baseline(
         True,

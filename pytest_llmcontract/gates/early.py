@@ -68,19 +68,22 @@ def _settle(gate: GateConfig, own: list[Result], other: list[Result], left: int,
         return decide(gate, own, other)
     look = bounds.for_one_of(_TRIES, gate) if is_random else gate
     found, seen = decide(look, own, other), len({result.case for result in own})
-    verdict, why = "inconclusive", "it is still open"
+    verdict, why = "inconclusive", "the gate is not decided yet"
     if found.value is not None:
         ends = _final_values(metric_of(gate), gate, own, other, found, left)
         if ends and not bounds.within(gate, *_best_chance(gate, ends, found.n + left)):
-            verdict, why = "fail", "it can no longer pass, however the others go"
+            verdict, why = "fail", "it can no longer pass, whatever the remaining cases give"
         elif is_random and look.confidence:
             assert found.low is not None and found.high is not None
             if found.verdict == "pass" or not bounds.within(gate, found.high, found.low):
                 verdict = "pass" if found.verdict == "pass" else "fail"
-                side = "meets the bound" if verdict == "pass" else "lies on the wrong side of the bound"
-                why = f"its interval {side}. An early stop takes {100 * look.confidence:.6g}% confidence, as shown"
+                side = "meets the bound" if verdict == "pass" else "is entirely on the failing side of the bound"
+                why = (
+                    f"its confidence interval {side}. "
+                    f"Stopping early needs {100 * look.confidence:.6g}% confidence, so that is the interval shown"
+                )
         elif is_random and ends and bounds.within(gate, *ends):
-            verdict, why = "pass", "it holds, however the others go"
+            verdict, why = "pass", "it passes, whatever the remaining cases give"
     return dataclasses.replace(
         found,
         verdict=verdict,  # type: ignore[arg-type]

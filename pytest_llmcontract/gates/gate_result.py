@@ -132,7 +132,8 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
         return GateResult("inconclusive", reason=cause)
     if not results:
         return GateResult(
-            "inconclusive", reason="nothing to count: no counted case" + (" has these tags" if gate.where else "")
+            "inconclusive",
+            reason="nothing to count: there is no counted case" + (" with these tags" if gate.where else ""),
         )
     metric = metric_of(gate)
     if lack := _lack(gate, metric, results, others):
@@ -152,9 +153,12 @@ def _decide(gate: GateConfig, results: list[Result], others: list[Result]) -> Ga
 
 _WHO_GIVES = {
     "probability": WHO_GIVES_IT,
-    "override": "Only a local model shows when its grammar steps in.",
+    "override": "Only a local model shows when the grammar overrides the token that it chose.",
     "latency": "Only the calls of a server or a function are timed, since a local model decodes in batches.",
-    "cost": "It takes price: {input: N, output: N} in the model's settings, and both counts of tokens in each reply.",
+    "cost": (
+        "Cost needs price: {input: N, output: N} in the model's settings, "
+        "and input and output token counts in each reply."
+    ),
 }
 
 
@@ -165,7 +169,7 @@ def _lack(gate: GateConfig, metric: Metric, results: list[Result], others: list[
     cure = _WHO_GIVES[measure]
     if arm.endswith(baseline_arm("")):
         again = "" if measure == "latency" else ", or record it again"
-        cure = f"A recorded baseline may not hold it. Run the old model now, with --llm-baseline MODEL{again}."
+        cure = f"A recorded baseline may not include it. Run the old model now with --llm-baseline MODEL{again}."
     count = plural(sum(result.arm == arm for result in lacking), "output")
     return f'no {measure} was recorded for {count} of arm "{arm}", such as case "{lacking[0].case}". {cure}'
 
@@ -232,14 +236,14 @@ def _ratio_changes(metric: Metric, results: list[Result], others: list[Result]) 
 
 
 _EMPTY = {
-    "precision": "no output has an item there",
-    "recall": "no case expects an item there",
-    "f1": "no case expects an item there, and no output has one",
-    "correct_given_valid": "no valid graded output",
-    "answered_accuracy": "no valid graded output that did not abstain",
+    "precision": "no output has any item in that array",
+    "recall": "no case expects any item in that array",
+    "f1": "no case expects any item in that array, and no output has one",
+    "correct_given_valid": "no graded case has a valid output",
+    "answered_accuracy": "no graded case has a valid output that does not abstain",
     "auroc": "it needs a right answer and a wrong one, among the outputs that did not abstain",
-    "calibration_error": "no valid graded output that did not abstain",
-    "grounded_rate": "no output with a real ID",
+    "calibration_error": "no graded case has a valid output that does not abstain",
+    "grounded_rate": "no output has an ID that is in the registry",
     "abstain_recall": "no case that should abstain",
     "false_abstain_rate": "no graded case that should not abstain",
     "abstain_discrimination": "it needs cases that should abstain, and cases that should not",
@@ -263,7 +267,7 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
         return dataclasses.replace(figures, verdict="pass")
     needed = power.cases_needed(gate, estimate)
     alike = ", in clusters of these sizes," * bool(estimate.clusters)
-    cure = f"About {plural(needed, 'case')}{alike} would settle it" if needed else "No number of cases would settle it"
+    cure = f"About {plural(needed, 'case')}{alike} would decide it" if needed else "No number of cases would decide it"
     wider = bounds.deciding_interval(gate, estimate)
     how = (
         "by the exact method"
@@ -271,5 +275,8 @@ def _against_bounds(gate: GateConfig, estimate: Estimate | None, where: str = ""
         else "with a continuity correction"
     )
     which = f", which is [{wider[0]:.3f}, {wider[1]:.3f}] {how}," * (wider != (low, high))
-    cause = f"the value meets the threshold, but its interval{which} does not. {cure}, at these rates."
+    cause = (
+        f"the value meets the bound, but its confidence interval{which} does not, so the result could be luck. "
+        f"{cure}, if the rates stay the same."
+    )
     return dataclasses.replace(figures, verdict="inconclusive", reason=cause, cases_needed=needed)

@@ -14,8 +14,8 @@ from pytest_llmcontract.support.text import plural, some, unknown
 from pytest_llmcontract.values import Result
 
 _RECORD_AGAIN = (
-    "Run the old model under today's contract, with --llm-baseline MODEL, "
-    "or record it again with --llm-update-baseline --llm-reason TEXT."
+    "Run the old model now with --llm-baseline MODEL, "
+    "or record the baseline again with --llm-update-baseline --llm-reason TEXT."
 )
 
 
@@ -47,9 +47,12 @@ def unfit_baseline(
     """A baseline that scores 0 for another cause than its answers is beaten by any model."""
     theirs = counted(gate, others)
     if outdated := [result for result in theirs if (result.case, result.sample) in recorded.outdated]:
-        return f"the contract has changed: {_invalid(outdated)}, though valid when recorded. {_RECORD_AGAIN}"
+        return (
+            "the contract has changed, "
+            f"and now rejects outputs that were valid when recorded: {_invalid(outdated)}. {_RECORD_AGAIN}"
+        )
     if others and not any(result.valid for result in others):
-        return f"{_invalid(others)}, which is all of them, so any model would beat it. {_RECORD_AGAIN}"
+        return f"{_invalid(others)} and no valid one, so any model would beat it. {_RECORD_AGAIN}"
     if (
         recorded.doubtful
         and not decide(gate, results, others).red
@@ -57,8 +60,8 @@ def unfit_baseline(
     ):
         doubtful = [result for result in theirs if (result.case, result.sample) in recorded.doubtful]
         return (
-            f"{_invalid(doubtful)}. Its file is too old to say whether they were valid when recorded, "
-            f"and the gate holds only if they were not. {_RECORD_AGAIN}"
+            f"{_invalid(doubtful)}. The baseline's file format is too old to say whether they were valid when "
+            f"recorded, and the gate passes only if they were not. {_RECORD_AGAIN}"
         )
     return None
 
@@ -71,8 +74,9 @@ def silenced_rival(gate: GateConfig, results: Sequence[Result], others: Sequence
     if decide(gate, results, others).red or not decide(gate, next(restored), next(restored)).red:
         return None
     return (
-        f"the gate holds only because abstain.below withholds {plural(lost, 'right answer')} of {gate.versus}. "
-        "Compare the two without below, or record the baseline under this threshold if that is how it runs today."
+        f"the gate passes only because abstain.below turns {plural(lost, 'right answer')} of {gate.versus} into "
+        "abstentions. Compare the two without abstain.below. If the baseline model really runs with this threshold, "
+        "record the baseline again with it."
     )
 
 
@@ -99,7 +103,7 @@ def compared_with_itself(one: Arm, other: Arm, log: GenerationLog) -> str | None
     # Weights are known by their content, which has just been compared.
     if served or sides[0].get("weights") or (one.model.name == other.model.name and not is_function):
         name = some(sorted(served)) or one.model.name
-        return f"{name} answered for both sides, with the same settings, so it was compared with itself"
+        return f"both sides of the comparison ran {name} with the same settings, so the model was compared with itself"
     return None
 
 
@@ -107,10 +111,13 @@ def unknown_label(label: str, results: Sequence[Result], written: Callable[[], C
     """A rate of 0 is good news only for a label that the scorer can give. `written` is the text that it may give."""
     given = {result.label for result in results if result.label is not None}
     if twins := sorted(each for each in given if each != label and each.strip().casefold() == label.strip().casefold()):
-        return f'the scorer gives the label "{twins[0]}", which "{label}" would leave out. Spell them alike.'
+        return (
+            f'the scorer gives the label "{twins[0]}", which does not match the gate\'s "{label}". Spell them the same.'
+        )
     if label in given or label in written():
         return None
     return (
-        f"no output has this label, and the scorer's code does not hold it: {unknown('label', label, sorted(given))} "
-        "If the scorer builds it from parts, write it out in the scorer's file too."
+        "no output has the gate's label, and it does not appear in the scorer's code: "
+        f"{unknown('label', label, sorted(given))} If the scorer builds the label from parts, also write it out in "
+        "full in the scorer's file."
     )

@@ -19,9 +19,9 @@ _TAKE_AT = ("accuracy", "macro_f1", "field_accuracy", "auroc", "calibration_erro
 _NEEDS = {
     "abstain": "abstain",
     "registries": "registries or tools",
-    "ground": "a registry with ground",
+    "ground": 'a registry with a "ground" key',
     "score": "score",
-    "fields": "a comparison of fields, and not one score for the whole output,",
+    "fields": 'outputs to be compared field by field, with no "score" function',
 }
 
 
@@ -30,7 +30,7 @@ def check_gates(suite: Suite, outside_metrics: Collection[str] = ()) -> None:
     with_model = {name for name, arm in suite.arms.items() if arm.model}
     if with_model and not with_model & examined:
         raise suite.node["arms"].error(
-            "the first arm is the one under test, and a gold arm has no model. Put it later."
+            "the first arm is the one under test, but a gold arm has no model to test. List an arm with a model first."
         )
     for name, gate in suite.gates.items():
         node = suite.node["gates"][name]
@@ -50,15 +50,15 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
         if not metric.can_count(contract):
             yield f"{gate.metric} has nothing to count: it needs {_NEEDS[str(metric.needs)]} in the contract"
         if contract.score and (gate.at or metric.kind == "f1"):
-            yield "a scorer grades whole outputs, so there are no fields to count"
+            yield 'the contract\'s "score" function grades the whole output, so this gate has no single fields to count'
         if gate.metric in ITEM_METRICS:
             yield from _array_faults(contract, gate)
     if gate.metric == "override_rate" and suite.arms[gate.arm or ""].mode != "constrained":
         yield "override_rate has nothing to count: only a constrained arm has a grammar"
     if gate.metric == "correct_given_valid" and bounds.bounds(gate) and not _has_floor(suite, gate):
         yield (
-            "a bound on correct_given_valid needs one on validity or accuracy beside it: "
-            "one right output among 99 broken ones would score 1"
+            "a bound on correct_given_valid also needs a gate with a minimum on validity or accuracy. "
+            "It ignores invalid outputs, so one right output among 99 invalid ones would score 1"
         )
     yield from _where_faults(suite, gate)
     counted = counted_cases(suite, gate)
@@ -76,7 +76,7 @@ def _faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
 def _array_faults(contract: Contract, gate: GateConfig) -> Iterator[str]:
     steps = pointer.parse(gate.at or "")
     if "*" in steps:
-        yield f"{gate.metric} counts the items of one array, so at cannot have a *"
+        yield f'{gate.metric} counts the items of one array, so "at" cannot have a *'
     if contract.execute:
         return
     if contract.fixed_output:
@@ -86,7 +86,7 @@ def _array_faults(contract: Contract, gate: GateConfig) -> Iterator[str]:
             yield str(error)
     kinds = [schemas.types(schemas.at(form.output.schema, steps)) for form in contract.forms]
     if all(each and "array" not in each for each in kinds):
-        yield f"{gate.metric} needs at: the pointer of an array, and {gate.at or 'the whole output'} is not one"
+        yield f"{gate.metric} needs \"at\" to point to an array, and {gate.at or 'the whole output'} is not one"
 
 
 def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
@@ -104,8 +104,8 @@ def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
             for twin in found:
                 if twin not in (wanted or ()) and twin.strip().casefold() == value.strip().casefold():
                     yield (
-                        f'where: some cases have {tag} "{twin}", which "{value}" would leave out. '
-                        "Spell them alike, or list both."
+                        f'where: some cases have {tag} "{twin}", which does not match "{value}". '
+                        "Spell them the same, or list both."
                     )
     if not counted_cases(suite, gate):
         yield "nothing to count: no counted case" + " has all of these tags" * bool(gate.where)
@@ -114,21 +114,21 @@ def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
 def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.at is not None:
         if gate.metric not in _TAKE_AT:
-            yield f"only {', '.join(_TAKE_AT[:-1])} and {_TAKE_AT[-1]} take at"
+            yield f"\"at\" works only with {', '.join(_TAKE_AT[:-1])} and {_TAKE_AT[-1]}"
         try:
             if "*" in pointer.parse(gate.at) and gate.metric == "macro_f1":
-                yield "macro_f1 needs one field, so at cannot have a *"
+                yield 'macro_f1 needs one field, so "at" cannot have a *'
         except ValueError as error:
             yield str(error)
     if (gate.label is None) == (gate.metric == "label_rate"):
-        yield "label_rate takes label: NAME, and no other metric does"
+        yield 'label_rate needs "label: NAME", and no other metric accepts a label'
     if gate.metric == "regressions" and not gate.versus:
-        yield "regressions needs versus: an arm, or baseline"
+        yield 'regressions needs "versus", set to the name of an arm or to baseline'
     metric = metric_of(gate)
     is_paired = metric.can_pair and metric.kind != "regressions"
     if gate.confidence and not (is_paired if gate.versus else metric.kind in ("rate", "ratio", "discrimination")):
         what = gate.metric + (" with versus" if gate.versus else "")
-        yield f"{what} has no interval that is known to cover, so it takes no confidence"
+        yield f'there is no reliable confidence interval for {what}. Remove "confidence".'
 
 
 def _has_floor(suite: Suite, gate: GateConfig) -> bool:

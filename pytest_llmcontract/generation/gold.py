@@ -21,4 +21,4 @@ def gold_generation(contract: Contract, case: Case) -> Generation:
         text = form.write(answers(case.expect)[0] if case.gold is None else case.gold)
         return Generation(text, probability=1.0 if contract.below else None)
     except NoCounterpart as error:
-        return Generation(error=f'{case.place}: the gold output of case "{case.id}" has no aligned form: {error}')
+        return Generation(error=f'{case.place}: align cannot convert the gold output of case "{case.id}": {error}')

@@ -7,7 +7,9 @@ from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.values import Generation, Json, UserError
 
-WHO_GIVES_IT = "Local models give it, and servers that return logprobs. A function can return it in a Generation."
+WHO_GIVES_IT = (
+    "Probabilities come from local models, servers that return logprobs, and functions that set them in a Generation."
+)
 NO_PROBABILITY = f"abstain.below needs the answer's probability, and the model gave none. {WHO_GIVES_IT}"
 
 

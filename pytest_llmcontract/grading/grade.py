@@ -183,8 +183,10 @@ def _score(contract: Contract, case: Case, answer: Json) -> ResultFields:
     score = checked_score(contract.score.call(copy.deepcopy(answer), own, timeout=contract.timeout), contract.score)
     if score.correct:
         return {"outcome": "correct", "label": score.label}
-    label = f' as "{score.label}"' if score.label else ""
-    reason = f"the scorer refused {jsontext.show(answer)}{label}, for the expectation {jsontext.show(case.expect)}"
+    label = f' with the label "{score.label}"' if score.label else ""
+    reason = (
+        f"the scorer marked {jsontext.show(answer)} wrong{label}, where the case expects {jsontext.show(case.expect)}"
+    )
     return {"outcome": "wrong", "label": score.label, "reason": reason}
 
 

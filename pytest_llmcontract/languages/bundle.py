@@ -49,7 +49,7 @@ def bundle(schema: Json, file: Path, read: Callable[[Path], Json], *, by_hand: b
         if uri.startswith(folder := urljoin(base, ".")) and not uri.startswith("file:"):
             uri = urljoin(file.absolute().as_uri(), uri.removeprefix(folder))
         if not uri.startswith("file:"):
-            raise UserError("references are never fetched from the network. Save it beside the schema.")
+            raise UserError("references are never fetched from the network. Save that file next to the schema.")
         contents = read(Path(url2pathname(urlsplit(uri).path)))
         draft_of(contents)
         return referencing.Resource.from_contents(_normalised(contents, draft), specification)

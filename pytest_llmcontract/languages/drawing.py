@@ -57,7 +57,9 @@ def _for_all(schema: Json, examples: int, check: Callable[[Json], None]) -> None
     except Exception as error:
         if drawn:
             raise
-        raise NothingDrawn(f"no example could be drawn ({type(error).__name__}: {clip(str(error))})") from None
+        raise NothingDrawn(
+            f"no test value could be generated from the schema ({type(error).__name__}: {clip(str(error))})"
+        ) from None
 
 
 def some_values(schema: Json, examples: int) -> list[Json]:

@@ -250,7 +250,7 @@ def _bounds(text: str, line: int) -> tuple[int, int | None]:
     least = int(first)
     most = (int(second) if second else None) if comma else least
     if most is not None and most < least:
-        raise GrammarError(line, f"the repeat {{{text}}} runs backwards")
+        raise GrammarError(line, f"the repeat {{{text}}} has a minimum above its maximum")
     if (most or least) > MAX_REPEAT:
         raise GrammarError(line, f"the repeat {{{text}}} is over the limit of {MAX_REPEAT:,}")
     return least, most

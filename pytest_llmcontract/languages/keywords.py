@@ -60,16 +60,17 @@ def _slips(node: Schema, draft: Any) -> Iterator[tuple[str, str]]:
             if meant := _for_its_type(keyword, node):
                 yield keyword, f'"{keyword}" checks nothing on a value of type {node["type"]}. Did you mean "{meant}"?'
             if keyword in _LIMITS and "$ref" in node and "dependencies" in draft.VALIDATORS:
-                yield keyword, f'before draft 2019, "{keyword}" checks nothing beside "$ref". Put both under "allOf".'
+                yield keyword, f'before draft 2019, "{keyword}" is ignored next to "$ref". Put both under "allOf".'
             if _COMPANIONS.get(keyword, keyword) not in draft.VALIDATORS and _would_check(keyword, node):
                 uri = draft.META_SCHEMA["$schema"]
-                yield keyword, f'"{keyword}" checks nothing under {uri}. Name a draft that has it in "$schema".'
+                yield keyword, f'"{keyword}" checks nothing under {uri}. Set "$schema" to a draft that supports it.'
         elif keyword in _ANNOTATIONS or keyword.startswith(("x-", "$", "_")):
             continue
         elif meant := _meant(keyword):
             yield (
                 keyword,
-                f'unknown keyword "{keyword}". Did you mean "{meant}"? If it is a note, call it "x-{keyword}".',
+                f'unknown keyword "{keyword}". '
+                f'Did you mean "{meant}"? If it is your own annotation, call it "x-{keyword}".',
             )
         elif not node.keys() & _DESCRIBES and _is_field(value) and node.get("type", "object") == "object":
             yield keyword, f'unknown keyword "{keyword}". If it is a field, put it under "properties".'

@@ -175,7 +175,7 @@ class _Rewriter:
         properties, required = node.get("properties", {}), node.get("required", [])
         others = node.get("additionalProperties", node.get("unevaluatedProperties", not properties))
         if others is not False or not set(required) <= set(properties):
-            raise NoStrictForm(at, "it takes keys that it does not list")
+            raise NoStrictForm(at, "it allows keys that are not listed under properties")
         if about_keys := node.keys() & _ABOUT_KEYS:
             raise NoStrictForm(at, f"it is an object with {min(about_keys)}")
         strict = {key: self.visit(child, (*at, "properties", key)) for key, child in properties.items()}

@@ -109,8 +109,8 @@ class CellReader:
         # A file that is delimited by commas comes from a locale with a decimal point.
         if len(set(fitting.values())) > 1 and not (self.comma_delimited and "," not in bare):
             raise ValueError(
-                f"could be {fitting['.']} or {fitting[',']}. "
-                'Name the file as {file: ..., decimal: "."} or decimal: ","'
+                f"could be {fitting['.']} or {fitting[',']}. Say which decimal mark the file uses: "
+                'list it as {file: ..., decimal: "."}, or with decimal: ","'
             )
         return next(iter(fitting.values()))
 
@@ -124,8 +124,8 @@ class CellReader:
                 readings.add(datetime.datetime.strptime(words, layout).date().isoformat())
         if len(readings) > 1:
             raise ValueError(
-                f"could be {' or '.join(sorted(readings))}. "
-                "Name the file as {file: ..., dates: day-first} or dates: month-first"
+                f"could be {' or '.join(sorted(readings))}. Say which order the file uses: "
+                "list it as {file: ..., dates: day-first}, or with dates: month-first"
             )
         # What is no date at all may be an abstain value. If not, contract[expectations] names it.
         return readings.pop() if readings else str(text)

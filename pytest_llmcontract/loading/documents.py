@@ -155,7 +155,9 @@ class _Builder:
 
     def _alias(self, event: Any) -> Json:
         if event.anchor not in self._anchors:
-            raise self._place(event).error(f"*{event.anchor} names no anchor above it. Quote text that starts with *")
+            raise self._place(event).error(
+                f"*{event.anchor} refers to a YAML anchor that is not defined above it. Quote text that starts with *"
+            )
         value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased += size

@@ -84,7 +84,9 @@ def _merged(base: Node, own: Node, name: str = "", *, is_key: bool = True) -> No
         nodes = {each: nodes.get(each, own[each]) for each in own.value}
     for each, value in own.value.items():
         if each not in nodes and value is False and key in ("gates", "arms"):
-            raise own[each].error(f"there is nothing to take out: {unknown(key[:-1], each, nodes)}")
+            raise own[each].error(
+                f"false removes an inherited entry, but there is none to remove: {unknown(key[:-1], each, nodes)}"
+            )
         if each not in nodes:
             nodes[each] = own[each]
         elif value is False and key in ("gates", "arms"):

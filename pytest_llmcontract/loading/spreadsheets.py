@@ -39,7 +39,7 @@ class Typed(str):
                 raise ValueError(ROUNDED)
             return str(self) if self.layout == "General" else number_formats.show_number(self.value, self.layout)
         except (number_formats.Unsupported, ArithmeticError):
-            raise ValueError(f"has the number format {self.layout}, which cannot be shown here. {_AS_TEXT}") from None
+            raise ValueError(f"has the number format {self.layout}, which is not supported. {_AS_TEXT}") from None
 
 
 class Broken(str):

@@ -69,7 +69,10 @@ def read_table(path: Path, is_key_column: Callable[[str], bool], wanted: str, sh
     body = [(at, cells) for at, cells in rows if at > line and cells != names]
     for at, cells in body:
         if stray := [cell for cell, name in itertools.zip_longest(cells, names) if cell and not name]:
-            raise Place(path, at).error(f'the cell "{stray[0]}" has no column. Is there a delimiter that needs quotes?')
+            raise Place(path, at).error(
+                f'the cell "{stray[0]}" has no column in the header. '
+                "If a cell contains the delimiter, put it in quotes."
+            )
     return Table(names, line, body, delimiter)
 
 

@@ -78,7 +78,7 @@ def _obstacles(architecture: str, config: Mapping[str, Json]) -> dict[str, objec
         layers = range(1, config["num_hidden_layers"] + 1)
         rotates = config.get("no_rope_layers") or [n % config.get("no_rope_layer_interval", 4) for n in layers]
         # llama.cpp has this pattern built in.
-        obstacles["its layers without RoPE are not every fourth"] = any(
+        obstacles["the layers that skip RoPE are not exactly every fourth one"] = any(
             bool(rotates[n - 1]) != bool(n % 4) for n in layers
         )
         obstacles["its layers have biases"] = config.get("attention_bias") or config.get("mlp_bias")

@@ -72,8 +72,8 @@ class Chat:
             return self.tool_template.form
         except UserError as error:
             raise UserError(
-                f'the tool calls of model "{model}" cannot be read from its chat template: {error}. '
-                "To test them, put the model behind a server that reads them, and give its url."
+                f'the tool-call format of model "{model}" cannot be read from its chat template: {error}. '
+                "To test its tool calls, run the model on a server that parses them, and set the model's url."
             ) from None
 
     @cached_property
@@ -167,7 +167,7 @@ def _any_of(spellings: Iterable[str]) -> str:
 
 def _refuse_surrogates(texts: Iterable[str]) -> None:
     if any(map(_SURROGATE.search, texts)):
-        raise UserError("the prompt holds half of a surrogate pair, which is no character")
+        raise UserError("the prompt is not valid Unicode: it has half of a surrogate pair")
 
 
 def _without_system(turns: list[Json]) -> tuple[list[Json], list[str]]:

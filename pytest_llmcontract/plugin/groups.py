@@ -14,7 +14,7 @@ from pytest_llmcontract.session.items import Item
 MOST_UNGROUPED = 25_000
 GROUP = 1_000
 _SHOWN = 10
-_WORDS = {"excused": "missed, and excused", "not_needed": "not needed", "not_run": "not run"}
+_WORDS = {"excused": "missed (xfail)", "not_needed": "not needed", "not_run": "not run"}
 
 
 def grouped(items: Sequence[Item], config: pytest.Config) -> list[Sequence[Item]]:

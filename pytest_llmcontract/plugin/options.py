@@ -73,7 +73,7 @@ def extensions_of(config: pytest.Config) -> Extensions:
             with guarded("pytest_llmcontract_metrics", None):
                 found |= {name: PluginMetric(score, hook) for name, score in dict(hook() or {}).items()}  # type: ignore[call-overload]
         for name in found.keys() & METRICS.keys():
-            raise UserError(f'a plugin adds the metric "{name}", which is built in')
+            raise UserError(f'a plugin adds the metric "{name}", but a built-in metric has that name. Rename it.')
         return found
 
     return Extensions(metrics, lambda model: config.hook.pytest_llmcontract_decoder(model=model))

@@ -48,7 +48,7 @@ _COLUMNS: dict[str, Callable[[Candidate], str | None]] = {
     "Candidate": lambda each: each.name,
     "Verdict": lambda each: each.verdict if each.did_run else "did not run",
     "Accuracy": lambda each: _share(each.accuracy) if each.accuracy else None,
-    "Against the first": lambda each: _share(each.difference, signed=True) if each.difference else None,
+    "Accuracy vs. first": lambda each: _share(each.difference, signed=True) if each.difference else None,
     "Speed": _speed,
     "Size": lambda each: phrases.size(each.weight_bytes) if each.weight_bytes else None,
     "Peak memory": lambda each: phrases.size(each.peak_memory) if each.peak_memory else None,
@@ -66,7 +66,7 @@ def _headline(comparison: Comparison) -> str:
     passing = [each for each in comparison.candidates if each.verdict == "pass"]
     if best is None:
         only_measured = any(each.verdict == "measured" for each in comparison.candidates)
-        return "No candidate passes" + (", since no gate has a bound on it." if only_measured else ".")
+        return "No candidate passes" + (", since no gate has a bound that applies to them." if only_measured else ".")
     if len(passing) == 1:
         why = "the only candidate that passes"
     elif best.expense is None:
@@ -74,7 +74,7 @@ def _headline(comparison: Comparison) -> str:
     elif best.cost is not None:
         why = "the cheapest candidate that passes"
     else:
-        why = "the cheapest candidate that passes, going by the size of its weights"
+        why = "the cheapest candidate that passes, judged by the size of its weights"
     return f"Recommended: {best.name}, {why}."
 
 
@@ -82,26 +82,29 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
     candidates, best = comparison.candidates, comparison.recommended
     passing = [each for each in candidates if each.verdict == "pass" and each is not best]
     if best and best.expense and (unknown := [each.name for each in passing if each.expense is None]):
-        yield f"Also passing, at a cost that is not known: {some(unknown)}. Give a model its price to rank it."
+        yield f"These also pass, but their cost is not known: {some(unknown)}. Set a model's price to have it ranked."
     if best and best.cost is None and any(each.cost is not None for each in passing):
-        yield "A local model counts as cheaper than one that is paid by the token. Give it a price to rank them."
+        yield "A local model is ranked as cheaper than any that is paid per token. Set its price to rank it by cost."
     cases = max((each.accuracy.n for each in candidates if each.accuracy), default=0)
     if cases:
-        yield f"Accuracy is on {plural(cases, 'case')}. The ranges in brackets are 95% confidence intervals."
+        yield f"Accuracy is measured on {plural(cases, 'case')}. The ranges in brackets are 95% confidence intervals."
     gates = {name: gate for name, gate in comparison.suite.gates.items() if bounds.bounds(gate)}
     if len(candidates) > 1 and (levels := sorted({gate.confidence for gate in gates.values() if gate.confidence})):
         yield (
-            f"Of {len(candidates)} candidates, one could pass by luck. So the gates' confidence was raised to "
-            f"{' and '.join(f'{100 * level:.4g}%' for level in levels)}."
+            f"With {len(candidates)} candidates, there are more chances to pass by luck. To make up for that, "
+            f"the gates' confidence was raised to {' and '.join(f'{100 * level:.4g}%' for level in levels)}."
         )
     if len(candidates) > 1 and (plain := [name for name, gate in gates.items() if not gate.confidence]):
-        yield f"These gates have no confidence, so a candidate near their threshold can pass by luck: {some(plain)}."
+        yield f'These gates do not set "confidence", so a candidate near the bound can pass by luck: {some(plain)}.'
     if len(candidates) > 1 and (below := comparison.suite.tested.contract.below):
-        yield f"Every candidate had abstain.below at {below:g}, though a threshold suits only one model."
+        yield (
+            f"Every candidate used abstain.below: {below:g}, "
+            "but a threshold tuned for one model may not suit the others."
+        )
     work = [sum(each.work.get(kind, 0) for each in candidates) for kind in ("generated", "cached")]
     yield (
         f"{work[0]:,} generated, {work[1]:,} cached."
-        + " A cached output's speed is that of the run that made it." * bool(work[1])
+        + " Speeds of cached outputs come from the run that generated them." * bool(work[1])
     )
 
 

@@ -47,7 +47,8 @@ def remove_own(folder: Path, names: Sequence[str], ours: Collection[str]) -> Non
     for name in names:
         if (folder / name).exists():
             raise Place(folder / name).error(
-                "the results would overwrite this file, which no run wrote. Move it, or give --llm-out another folder."
+                "the results would overwrite this file, which was not written by pytest-llmcontract. "
+                "Move it, or choose another folder with --llm-out."
             )
 
 

@@ -14,27 +14,34 @@ def notes(
 ) -> list[str]:
     found = sorted(log.notes)
     for engine, keywords in unenforced.items():
-        found.append(f"{engine} does not enforce {some(keywords, 20)}. Outputs are still judged by the whole schema.")
+        found.append(
+            f"{engine} does not enforce {some(keywords, 20)}. Outputs are still validated against the whole schema."
+        )
     forms = [form for arm in suite.arms.values() for form in arm.contract.forms]
     if narrowed := sorted({at for form in forms if form.alignment for at in form.alignment.narrowed}):
         found.append(
-            f'align narrows {some(narrowed, 20)} to canonical spellings, so "007", "-0" and "1.50" cannot be produced'
+            f"align limits {some(narrowed, 20)} to standard spellings, "
+            'so the model cannot produce strings such as "007", "-0" or "1.50"'
         )
     if ungraded := ungraded_fields(suite):
-        found.append(f"no case grades {some(ungraded, 20)}")
+        found.append(f"no case has an expected value for {some(ungraded, 20)}, so mistakes there are not counted")
     if waiting := sum(not case.reviewed for case in suite.cases):
-        found.append(f"{plural(waiting, 'drafted case')} of {len(suite.cases):,} not graded until reviewed is true")
+        found.append(
+            f"{plural(waiting, 'drafted case')} of {len(suite.cases):,} not graded: check each, "
+            "and set reviewed to true"
+        )
     if suite.judge and not suite.judge.checks:
         found.append(
-            "nothing measures the judge's own errors. Give it pairs with a known answer: judge: {checks: FILE}"
+            "nothing measures how often the judge is wrong. "
+            "Give it pairs of values whose right verdict you know, with judge: {checks: FILE}"
         )
     if registration and (count := registration.unregistered_cases):
         found.append(
-            f"the lock does not hold {plural(count, 'regression case')} yet, so it would not notice their removal. "
-            "Run llmcontract register, which needs no reason for that."
+            f"the lock does not include {plural(count, 'regression case')} yet, so removing one would go unnoticed. "
+            "Run llmcontract register, which needs no --reason for this."
         )
     for amendment in registration.amendments if registration else ():
         found.append(
-            f"the exam was amended on {amendment['date']}: {amendment['reason']} ({some(amendment['changes'], 3)})"
+            f"the lock was amended on {amendment['date']}: {amendment['reason']} ({some(amendment['changes'], 3)})"
         )
     return found

@@ -32,7 +32,7 @@ def verify(folder: Path) -> list[str]:
     except FileNotFoundError as error:
         faults.append(f"{Path(error.filename).name} is missing")
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        faults.append(f"a file is not as a run writes it ({type(error).__name__}: {error})")
+        faults.append(f"a results file is damaged, or is not in the expected format ({type(error).__name__}: {error})")
     return faults
 
 
@@ -68,7 +68,7 @@ def _faults(folder: Path) -> Iterator[str]:
     found_format = check_format(manifest["format"], names.FORMAT, folder / names.MANIFEST)
     for name in dict.fromkeys([names.OUTPUTS, names.SUMMARY, *manifest["files"]]):
         if digest_file(folder / Path(name).name) != manifest["files"].get(name):
-            yield f"{name} has changed since the run: its hash is not the manifest's"
+            yield f"{name} has changed since the run: its hash does not match the manifest"
     rows: dict[str, dict[str, list[Result]]] = {}
     for name in manifest["files"].keys() & {names.OUTPUTS, names.BASELINE_OUTPUTS}:
         with (folder / name).open("rb") as file:
@@ -77,7 +77,7 @@ def _faults(folder: Path) -> Iterator[str]:
     if found_format == 1:
         _from_format_1(summary, plans, rows)
     if not plans.keys() == {suite["path"] for suite in summary["suites"]} >= rows.keys():
-        yield "the manifest, the summary and the rows do not name the same suites"
+        yield "the manifest, the summary and the outputs do not list the same suites"
     for suite in summary["suites"]:
         results = rows.get(suite["path"], {})
         for fault in [
@@ -94,9 +94,9 @@ def _row_faults(plan: Json, results: dict[str, list[Result]]) -> Iterator[str]:
         spared = set(plan["stop"]["not_needed"].get(arm, ())) - set(plan["stop"]["used"]) if plan.get("stop") else ()
         wanted = Counter((case, sample) for case in plan["cases"] if case not in spared for sample in range(samples))
         found = Counter((result.case, result.sample) for result in results.get(arm, []))
-        for what, rows in (("is missing the row", wanted - found), ("has an extra row", found - wanted)):
+        for what, rows in (("is missing an output", wanted - found), ("has an extra output", found - wanted)):
             if rows:
-                yield f'arm "{arm}" {what} of {some(case for case, _ in rows)}'
+                yield f'arm "{arm}" {what} for {some(case for case, _ in rows)}'
 
 
 def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str, stop: Json) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _summary_faults(suite: Json, results: dict[str, list[Result]], verdict: str,
     if verdict in ("pass", "measured") and (
         red or any(result.role == "must_pass" and result.missed for result in tested)
     ):
-        yield f"the summary says {verdict}, but the rows do not"
+        yield f"the summary says {verdict}, but the recorded results do not support that verdict"
 
 
 def _differences(where: str, worked_out: Json, stated: Json) -> Iterator[str]:
@@ -134,4 +134,4 @@ def _differences(where: str, worked_out: Json, stated: Json) -> Iterator[str]:
             and math.isclose(worked_out, stated, abs_tol=1e-9)
         )
     ):
-        yield f"{where}: the summary has {stated}, and the rows give {worked_out}"
+        yield f"{where}: the summary has {stated}, but the outputs give {worked_out}"

@@ -66,7 +66,7 @@ class AnswerSheet:
     def _gold(self, form: OutputForm, case: Case) -> Iterator[str]:
         result = grade(self.contract, case, gold_generation(self.contract, case), "gold", 0, lambda pair: True)
         if result.missed:
-            yield f"the gold output is not right: {result.explain()}"
+            yield f"the gold output (the case's reference answer) does not pass: {result.explain()}"
         elif form.offer_abstain or not result.abstained:
             self._keep(form, result.calls or result.text, case)
 

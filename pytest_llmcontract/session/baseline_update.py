@@ -29,7 +29,7 @@ def update_baseline(run: SuiteRun, report: SuiteReport, decoders: GetDecoder, *,
         "baseline",
         "baseline_update",
         "passed",
-        message=f"{path} was written. Commit it, and the next run is compared with it.",
+        message=f"{path} was written. Commit it: later runs are compared with it.",
     )
 
 
@@ -48,7 +48,7 @@ def _refuse_unfit(run: SuiteRun, report: SuiteReport, decoders: GetDecoder, *, c
 
 def _doubts(run: SuiteRun, report: SuiteReport, decoders: GetDecoder) -> Iterator[str]:
     waiting = {item.name for item in run.items if item.gate in report.gates and report.gates[item.gate].lacks_baseline}
-    yield from (f"{outcome.name} is red" for outcome in report.failures if outcome.name not in waiting)
+    yield from (f"{outcome.name} did not pass" for outcome in report.failures if outcome.name not in waiting)
     for arm in recorded_arms(report.suite):
         try:
             before = run.baseline(arm.name, decoders)
@@ -58,12 +58,12 @@ def _doubts(run: SuiteRun, report: SuiteReport, decoders: GetDecoder) -> Iterato
         if not any(result.valid for result in report.results[arm.name]):
             yield f'no output of arm "{arm.name}" is valid'
         if lost := len(before.outdated) + sum(result.outcome == "error" for result in before.results):
-            yield f"{plural(lost, 'output')} of the old baseline cannot be compared under today's contract"
+            yield f"{plural(lost, 'output')} of the old baseline cannot be compared under the current contract"
         elif (
             before.exists
             and (before.conditions or arm is report.suite.tested)
             and not any(r.valid for r in before.results)
         ):
-            yield f'the old baseline has nothing that arm "{arm.name}" can be compared with'
+            yield f'the old baseline has no valid output to compare arm "{arm.name}" with'
         elif accuracy_fell(report.results[arm.name], before.at_best(report.results[arm.name])):
             yield f'accuracy fell in arm "{arm.name}"'

@@ -25,7 +25,7 @@ def check(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     except UserError as error:
         return _outcome(item, "error", str(error))
     except Exception as bug:
-        message = "This is a bug in pytest-llmcontract, and no fault of the model's. Please report it.\n"
+        message = "This is a bug in pytest-llmcontract, not a problem with the model. Please report it.\n"
         return _once(run, item, repr(bug), "pytest-llmcontract crashed", message + traceback.format_exc())
 
 
@@ -52,7 +52,7 @@ def _unlocked_files(run: SuiteRun, item: Item) -> ItemOutcome | None:
     if not (run.unlocked_files and _is_first(run, item, f"unlocked files of {run.path}")):
         return None
     fault = f"grading read {some(sorted(run.unlocked_files))}, which the lock does not cover."
-    cure = 'List it under lock_files in the suite, or as "!FILE" if it affects no grade.'
+    cure = 'List it under lock_files in the suite, or list it there as "!FILE" if it does not affect any grade.'
     return _outcome(item, "error", f"{fault} {cure} Then: llmcontract register {Place(run.suite.path)} --reason TEXT")
 
 
@@ -61,7 +61,9 @@ def _registration(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcom
     if not run.has_lock:
         return _outcome(item, "failed", f"the suite has no lock, and --llm-require-lock asks for one. Run: {command}")
     faults = run.registration().faults
-    headline = f"the exam is not the registered one. Undo the change, or own it with: {command} --reason TEXT"
+    headline = (
+        f"the suite no longer matches its lock. Undo the changes below, or accept them with: {command} --reason TEXT"
+    )
     return _of_faults(item, [headline, *faults] if faults else [])
 
 
@@ -99,7 +101,12 @@ def _case(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
         return _outcome(item, "excused", clip(f"known failure: {case.reason}"))
     first = next((miss for miss in misses if not covers_miss(run.excusing_gates, miss)), misses[0])
     samples = f" in {len(misses)} of {plural(len(results), 'sample')}" if len(results) > 1 else ""
-    why = "It must pass." if case.role == "must_pass" else "No gate in this run counts this miss, so it fails the test."
+    cure = f"Add {'an accuracy' if case.graded else 'a validity'} gate to allow some misses."
+    why = (
+        "It is marked must_pass, so any miss fails the test."
+        if case.role == "must_pass"
+        else f"No gate in this run counts this miss, so it fails the test. {cure}"
+    )
     details = [*phrases.miss_lines(first)[:10], f"output: {clip(first.text, 500)}", phrases.override_line(first)]
     lines = [f'{case.place}: case "{case.id}" is {first.outcome}{samples}. {why}', *filter(None, details)]
     return _outcome(item, "failed", "\n  ".join([*lines, f"rerun: {run.rerun(item.name)}"]))
@@ -134,7 +141,10 @@ def _judge(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
     assert run.suite.judge
     most, faults = run.suite.judge.max_error, []
     for errors in (each for each in run.judge_errors(decoders) if not each.holds(most)):
-        faults.append(f"{phrases.judge_line(errors)}, and max_error is {most:g}. Its grades cannot be trusted.")
+        faults.append(
+            f"{phrases.judge_line(errors)}. That is more than max_error ({most:g}) allows, "
+            "so its grades cannot be trusted."
+        )
         for check in [*errors.accepted[:5], *errors.refused[:5]]:
             said = "refused" if check.answer else "accepted"
             faults.append(f"  {check.place}: {said} {clip(check.pair.actual, 60)} for {clip(check.pair.expected, 60)}")

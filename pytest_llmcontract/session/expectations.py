@@ -18,7 +18,7 @@ from pytest_llmcontract.support.machine import package_version
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Case, Constraint, Generation
 
-_UNDECLARED_KEYS = ". The grammar offers only declared keys, unless the schema has additionalProperties: true."
+_UNDECLARED_KEYS = ". The grammar allows only keys that the schema lists, unless it has additionalProperties: true."
 _AT_A_KEY = re.compile(r'[\s,{]*"?[^"]*"\s*:')
 
 
@@ -104,8 +104,8 @@ def _check_grammars(
         for text in blocked:
             case, rest = texts[text], text[len(check.blocked[text]) :]
             findings.faults[
-                f'{case.place}: case "{case.id}": the grammar cannot produce the expected answer, so the model is '
-                f"not to blame. {engine} stops at {clip(rest, 40)!r} in {clip(text)}"
+                f'{case.place}: case "{case.id}": the grammar cannot produce the expected answer, '
+                f"so no model could get this case right. {engine} stops at {clip(rest, 40)!r} in {clip(text)}"
                 + _UNDECLARED_KEYS
                 * bool(constraint.contract_source and _AT_A_KEY.match(rest))
             ] = None

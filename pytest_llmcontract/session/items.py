@@ -36,7 +36,7 @@ def items_of(suite: Suite, *, needs_lock: bool) -> list[Item]:
     items += [Item(f"gate[{name}]", "gate", suite.node["gates"][name].place, gate=name) for name in suite.gates]
     for name, count in Counter(item.name for item in items).most_common(1):
         if count > 1:
-            raise suite.node.error(f"two pairs of a case and an arm would both be called {name}")
+            raise suite.node.error(f"two tests would both be called {name}. Rename one of the cases or arms.")
     return items
 
 

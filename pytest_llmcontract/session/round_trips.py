@@ -71,7 +71,7 @@ def _call_faults(arm: Arm, case: Case, examples: int, decoders: GetDecoder, cach
     if cache.get(key):
         return []
     if not (drawn := form.output.examples(form.model_schema, examples)):
-        return [f'no call could be drawn for the tools of case "{case.id}"']
+        return [f'no test call could be generated from the schemas of the tools in case "{case.id}"']
     faults: list[str] = round_trip(request, drawn)
     if not faults:
         cache.put(key, Generation())

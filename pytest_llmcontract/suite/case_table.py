@@ -111,7 +111,7 @@ def _refuse_overlaps(columns: list[Column], names: list[str], place: Place) -> N
     ordered = sorted((tuple(map(fold, column)), name) for column, name in zip(columns, names, strict=True) if column)
     for (one, first), (other, second) in zip(ordered, ordered[1:], strict=False):  # noqa: RUF007
         if other[: len(one)] == one:
-            raise place.error(f'the columns "{first}" and "{second}" fill the same place')
+            raise place.error(f'the columns "{first}" and "{second}" set the same field. Remove one.')
 
 
 def _case(

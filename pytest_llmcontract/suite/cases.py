@@ -25,7 +25,7 @@ MAX_CASES = 200_000
 def read_cases(node: Node, contract: Contract, inputs: frozenset[str]) -> list[Case]:
     cases = gather_cases(node, contract, inputs)
     if all(case.role == "excluded" for case in cases):
-        raise node.error("the suite has no cases" + (" but excluded ones" if cases else ""))
+        raise node.error("the suite has no cases" + (" that are not excluded" if cases else ""))
     return cases
 
 
@@ -105,10 +105,12 @@ def read_case(node: Node, contract: Contract) -> Case:
     config = read_config(CaseConfig, node)
     identifier = input_digest(config.input) if config.id is None else jsontext.spelling(config.id)
     if isinstance(config.id, dict | list) or not identifier.isprintable() or not identifier.strip():
-        raise node["id"].error("an ID is one line of text")
+        raise node["id"].error("an ID must be one line of text")
     role, reason = _role(config, node)
     if not config.reviewed and role in ("must_pass", "known_failure"):
-        raise node.error(f'case "{identifier}" is a regression case, and would check nothing until reviewed is true')
+        raise node.error(
+            f'case "{identifier}" has must_pass or known_failure, but would check nothing until reviewed is true'
+        )
     graded = bool(config.reviewed) and "expect" in config.model_fields_set
     if config.reviewed and graded == config.ungraded and (graded or role != "excluded"):
         has = "both expect and" if graded else "neither expect nor"
@@ -137,7 +139,7 @@ def _role(config: CaseConfig, node: Node) -> tuple[Role, str | None]:
     for role, key in reasons.items():
         reason = getattr(config, key)
         if reason is True:
-            raise node[key].error(f"{key} takes the reason, as text")
+            raise node[key].error(f"{key} needs a reason as its value, not true")
         if reason and is_reason(reason):
             roles[role] = reason
     if len(roles) > 1:
@@ -150,7 +152,10 @@ def _expectation(config: CaseConfig, contract: Contract, identifier: str, node: 
     try:
         operators.check_operators(config.expect)
         if not contract.score and contract.comparison(form).matches_everything(config.expect):
-            raise ValueError('every output would match this expectation. Name a field, or say "ungraded: true".')
+            raise ValueError(
+                'every output would match this "expect". '
+                'Give it at least one field, or replace it with "ungraded: true".'
+            )
     except ValueError as error:
         raise node["expect"].error(f'case "{identifier}": {error}') from None
     return config.expect if contract.score or contract.execute else form.output.with_schema_keys(config.expect)

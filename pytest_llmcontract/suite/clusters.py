@@ -28,7 +28,8 @@ def find_clusters(cases: Sequence[Case], questions: Mapping[str, int], tag: str 
         values = tag_values(case.tags).get(fold(tag), []) if tag else []
         if tag and not values:
             raise case.place.error(
-                f'case "{case.id}" has no tag "{tag}", which cluster names. If it stands alone, give it its own value.'
+                f'case "{case.id}" has no tag "{tag}", which the suite\'s "cluster" setting needs. '
+                "If the case is independent of all others, give it a value that no other case has."
             )
         for link in [questions[case.id], *(value.casefold() for value in values)]:
             if (other := first.setdefault(link, case.id)) != case.id:

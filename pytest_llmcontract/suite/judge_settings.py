@@ -81,7 +81,7 @@ def _read_checks(
 ) -> list[JudgeCheck]:
     rows = _rows(node, TableConfig(file=config) if isinstance(config, str) else config)
     if not rows:
-        raise node.error("the file of checks has no pairs")
+        raise node.error("the judge's checks file has no pairs of expected and actual values")
     answer_key, checks = _answer_key(rows), dict[JudgedPair, JudgeCheck]()
     for place, row in rows:
         for side in _SIDES:
@@ -93,17 +93,20 @@ def _read_checks(
         pair = JudgedPair(questions[at], *(jsontext.dumps(row[side]) for side in _SIDES))
         differs = bool(rules.mismatches(row["expected"], row["actual"], pointer.parse(at)))
         if not (differs or answer):
-            raise place.error(f'the two values are equal under the rules for "{at}", and so are accepted with no judge')
+            raise place.error(
+                f'the two values are equal under the rules for "{at}", so they match without the judge, '
+                "and the pair's answer cannot be no"
+            )
         if (first := checks.setdefault(pair, JudgeCheck(pair, answer, place, differs))).answer != answer:
-            raise place.error(f"this pair is also at {first.place}, with the other answer")
+            raise place.error(f"this pair is also at {first.place}, with the opposite answer")
     for at, question in questions.items():
         for answer in {True, False} - {
             check.answer for check in checks.values() if check.reaches_the_judge and check.pair.question == question
         }:
             word, other = ("yes", "no") if answer else ("no", "yes")
             raise node.error(
-                f'no pair of different values for "{at}" has the answer {word}, '
-                f"so a judge that always says {other} would pass"
+                f'the checks for "{at}" need a pair of different values whose answer is {word}. '
+                f"Without one, a judge that always says {other} would pass"
             )
     return list(checks.values())
 
@@ -114,7 +117,7 @@ def _rows(node: Node, config: TableConfig) -> list[tuple[Place, dict[str, Json]]
         entries = list(read_entries(path))
         for entry in entries:
             if not isinstance(entry.value, dict):
-                raise entry.error("a pair has the keys expected, actual and same")
+                raise entry.error('each pair needs the keys "expected", "actual" and "same"')
         return [(entry.place, {fold(key): value for key, value in entry.value.items()}) for entry in entries]
     table = read_table(path, lambda name: fold(name) == "actual", 'the columns "expected" and "actual"', config.sheet)
     rows = []
@@ -141,5 +144,5 @@ def _field(at: Json, questions: Mapping[str, str], place: Place) -> str:
     if not at and len(set(questions.values())) == 1:
         return next(iter(questions))
     if at is None or str(at) not in questions:
-        raise place.error('"at" says which judged field the pair is for: ' + unknown("field", str(at or ""), questions))
+        raise place.error('"at" must name the field that is judged: ' + unknown("field", str(at or ""), questions))
     return str(at)

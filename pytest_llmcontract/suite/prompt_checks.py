@@ -35,7 +35,10 @@ def _reads_the_input(model: Model) -> bool:
 def check_has_prompt(arm: Arm) -> None:
     prompt = arm.contract.prompt
     if arm.model and not prompt.parts and (backend := backend_of(arm.model)) and backend.needs_prompt:
-        raise prompt.place.error(f'the key "prompt" is missing, and the model "{arm.model.name}" is not a function')
+        raise prompt.place.error(
+            'the key "prompt" is missing. '
+            f'Only a function can do without one, and the model "{arm.model.name}" is not a function'
+        )
 
 
 def _check(contract: Contract, cases: Sequence[Case], models: Sequence[Model]) -> dict[str, int]:
@@ -43,7 +46,9 @@ def _check(contract: Contract, cases: Sequence[Case], models: Sequence[Model]) -
     given = {name for case in cases for name in case.input}
     for name, place in prompt.single_braces() if is_asked else ():
         if name in given:
-            raise place.error(f"the prompt has {{{name}}}, which is sent as it stands. Write {{{{ {name} }}}}.")
+            raise place.error(
+                f"the prompt has {{{name}}} in single braces, which is not filled in. Write {{{{ {name} }}}}."
+            )
     examples = {contract.example_question(example).strip(): example for example in prompt.examples}
     seen: dict[object, int] = {}
     numbers, chats = {}, []

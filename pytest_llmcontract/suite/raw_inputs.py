@@ -41,8 +41,8 @@ def read_raw_inputs(
         values = _inputs(flat, names)
         if not values:
             raise record.error(
-                f"there is no {some(sorted(names)) or 'input'} here, only: {some(flat, 10) or 'nothing'}. "
-                "To read another key as an input, give --column THEIRS=OURS."
+                f"this record has no {some(sorted(names)) or 'input'}, only: {some(flat, 10) or 'nothing'}. "
+                "To read one of its keys as an input, pass --column THEIRS=OURS (its key, then the input's name)."
             )
         if all(value in ("", None) for value in values.values()):
             found.blank += 1

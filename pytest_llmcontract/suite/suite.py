@@ -113,7 +113,7 @@ def _on_baseline(arm: Arm, node: Node, overrides: Overrides) -> Arm:
 def _gate(name: str, gate: GateConfig, node: Node, arms: Mapping[str, Arm]) -> GateConfig:
     arm = gate.arm or next(iter(arms))
     if not name.isprintable():
-        raise node.error("a gate's name is one line of text")
+        raise node.error("a gate's name must be one line of text")
     if arm not in arms:
         raise node["arm"].error(f'gate "{name}": ' + unknown("arm", arm, arms))
     if gate.versus == arm:
@@ -168,6 +168,6 @@ def _check_arm(name: str, arm: ArmConfig, node: Node) -> None:
     if name == BASELINE or name.endswith(baseline_arm("")) or not name.isprintable():
         raise node.error(f'an arm cannot be called "{name}"')
     if arm.engine and _mode(name, arm) != "constrained":
-        raise node["engine"].error(f'arm "{name}": only a constrained arm has an engine')
+        raise node["engine"].error(f'arm "{name}": "engine" applies only to a constrained arm')
     if arm.attempts and _mode(name, arm) not in ("resample", "retry"):
-        raise node["attempts"].error(f'arm "{name}": only a resample or retry arm has attempts')
+        raise node["attempts"].error(f'arm "{name}": "attempts" applies only to a resample or retry arm')

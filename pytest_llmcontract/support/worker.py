@@ -88,7 +88,7 @@ class _Child:
             while reply == _ALIVE:
                 reply = self._replies.get(timeout=idle_timeout)
         except queue.Empty:
-            raise WorkerDied(f"the worker process hung: nothing for {idle_timeout:g} s") from None
+            raise WorkerDied(f"the worker process hung: it made no progress for {idle_timeout:g} s") from None
         if reply is None:
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))

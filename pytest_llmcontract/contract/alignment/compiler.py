@@ -56,9 +56,9 @@ def compile_alignment(schema: Json, rules: Mapping[Steps, AlignRule]) -> Alignme
         try:
             nodes = _reach(schema, steps)
             if rule.key is not None and (not steps or steps[-1] == "*"):
-                raise ValueError("only a field of an object has a key")
+                raise ValueError('"key" can rename only a field of an object, not an array\'s item or the whole output')
             if rule.as_ and rule.values:
-                raise ValueError("a rule takes as or values, not both")
+                raise ValueError('a rule can have "as" or "values", but not both')
             if rule.as_:
                 aligned, domain = _retype(aligned, domain, steps, nodes, rule.as_)
                 transducer.at(steps).kind = rule.as_
@@ -93,7 +93,7 @@ def _refuse_opaque(nodes: list[Schema]) -> None:
     for node in nodes:
         if schemas.types([node]) <= {"object", "array", "null"} and node.get("const", 0) is not None:
             for keyword in node.keys() & _OPAQUE:
-                raise ValueError(f'it lies under "{keyword}", which cannot be restated in the model\'s form')
+                raise ValueError(f'the field is inside a schema that uses "{keyword}", which align cannot rewrite')
 
 
 def _leaves(nodes: list[Schema]) -> Iterator[Schema]:
@@ -104,7 +104,9 @@ def _retype(aligned: Json, domain: Json, steps: Steps, nodes: list[Schema], kind
     others = schemas.types(nodes) - {"string", "null"}
     if others or "string" not in schemas.types(nodes) or not all(schemas.types([node]) for node in _leaves(nodes)):
         also = f"may be {' or '.join(sorted(others))}" if others else "is not declared to be a string"
-        raise ValueError(f"as: {kind} is for a string field. This one {also}, so the rule has no exact inverse")
+        raise ValueError(
+            f'"as: {kind}" needs a string field. This one {also}, so its values cannot be converted back exactly'
+        )
 
     def retype(node: Schema) -> Schema:
         if "string" not in schemas.types([node]):
@@ -112,7 +114,9 @@ def _retype(aligned: Json, domain: Json, steps: Steps, nodes: list[Schema], kind
         try:
             return spellings.retyped(node, kind)
         except ValueError as error:
-            raise ValueError(f"as: {kind} has no exact inverse here: {error}") from None
+            raise ValueError(
+                f'with "as: {kind}", the values of this field cannot be converted back exactly: {error}'
+            ) from None
 
     def narrow(node: Schema) -> Schema:
         if "string" not in schemas.types([node]):
@@ -128,7 +132,10 @@ def _listed(node: Schema) -> list[Json]:
     finite: dict[str, list[Json]] = {"boolean": [True, False], "null": [None]}
     listed, types = schemas.members(node), schemas.types([node])
     if listed is None and not (types and types <= finite.keys()):
-        raise ValueError("values needs a field that lists its values, or an alias could also be a value in itself")
+        raise ValueError(
+            '"values" needs a field that lists its values, as enum does. '
+            "Otherwise an alias could not be told from a real value"
+        )
     return [value for kind in sorted(types) for value in finite[kind]] if listed is None else listed
 
 
@@ -141,10 +148,10 @@ def _value_pairs(nodes: list[Schema], aliases: Mapping[str, Json]) -> list[tuple
     taken: dict[object, Json] = {}
     for value, alias in pairs:
         if isinstance(value, dict | list) or isinstance(alias, dict | list):
-            raise ValueError("values takes single values, not arrays or objects")
+            raise ValueError('"values" can map only single values, not arrays or objects')
         if (key := (isinstance(alias, bool), alias)) in taken:
             clash = f"{jsontext.show(taken[key])} and {jsontext.show(value)} would both be {jsontext.show(alias)}"
-            raise ValueError(f"{clash}, so the rule has no exact inverse")
+            raise ValueError(f"{clash}, so the alias cannot be converted back exactly")
         taken[key] = value
     return pairs
 
@@ -167,12 +174,13 @@ def _rekey(aligned: Json, steps: Steps, nodes: list[Schema], aliases: Mapping[st
     for key in set(order) - set(keys):
         raise ValueError("order: " + unknown("field", key, keys))
     if len(set(order)) < len(order):
-        raise ValueError("order names a key twice")
+        raise ValueError('"order" lists a key twice')
     taken: dict[str, str] = {}
     for key in dict.fromkeys([*keys, *(key for node in nodes for key in node.get("required", []))]):
         if (first := taken.setdefault(aliases.get(key, key), key)) != key:
             raise ValueError(
-                f'the keys "{first}" and "{key}" would both be "{aliases.get(key, key)}", so there is no exact inverse'
+                f'the keys "{first}" and "{key}" would both be "{aliases.get(key, key)}", '
+                "so the new key cannot be converted back exactly"
             )
 
     def rename(names: list[str]) -> list[str]:

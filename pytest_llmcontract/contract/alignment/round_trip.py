@@ -28,11 +28,11 @@ class _Trip:
             story += f" becomes {jsontext.show(other)}"
             again = self.back(other)
         except Exception as error:
-            raise _Broken(f"{story} and is refused: {error}") from None
+            raise _Broken(f"{story}, and converting it fails: {error}") from None
         if not jsontext.same(again, value):
-            raise _Broken(f"{story}, and comes back as {jsontext.show(again)}")
+            raise _Broken(f"{story}, but converting that back gives {jsontext.show(again)}")
         if problem := self.far_side and self.far_side.problem(other):
-            raise _Broken(f"{story}, which is not valid there: {problem}")
+            raise _Broken(f"{story}, which breaks the schema that it was converted to: {problem}")
 
 
 def round_trip_fault(alignment: Alignment, expected: Sequence[Json], examples: int) -> str | None:

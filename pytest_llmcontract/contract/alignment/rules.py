@@ -14,13 +14,16 @@ def read_align(node: Node, output: Output, *, is_per_case: bool) -> dict[Steps, 
     if not (node.value and isinstance(node.value, dict)):
         return "auto" if node.value else None
     if not output.can_align:
-        raise node.error("align needs a schema, choices or tools")
+        raise node.error("align works only on an output with a schema, choices or tools")
     rules = {field_at(node, key, {}): read_config(AlignRule, node[key]) for key in node.value}
     if not output.has_calls:
         return rules
     for at, rule in rules.items():
         if len(at) < 3 and (rule.key or (rule.order and at[1:] != ("arguments",))):
-            raise node[pointer.spell(at)].error("a call keeps its keys. Align /*/name by values, or an argument.")
+            raise node[pointer.spell(at)].error(
+                'align cannot rename or reorder the keys "name" and "arguments" of a tool call. '
+                'To rename tools, use "values" at /*/name. Rules on single arguments work too.'
+            )
     if is_per_case:
         return {at: _for_these_tools(rule, output, at) for at, rule in rules.items() if has_field(output.schema, at)}
     return rules

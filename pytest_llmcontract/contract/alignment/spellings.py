@@ -75,7 +75,7 @@ def retyped(node: Schema, kind: str) -> Schema:
     candidates = ["true", "false"] if listed is None else listed
     values = [read(text, kind) for text in candidates if is_canonical(text, kind) and allows(text) is None]
     if not values:
-        raise ValueError(f"none of its strings is the canonical spelling of a value of type {kind}")
+        raise ValueError(f"none of the strings that it allows is a value of type {kind} in its standard spelling")
     if kind == "boolean" and len(values) == 2:
         return result
     return result | {"enum": values + ([None] if nullable and None in (listed or [None]) else [])}
@@ -87,12 +87,12 @@ def _range(allows: Callable[[str], bool], kind: str) -> Schema:
     probes = sorted({sign * size for size in [*range(130), *sizes] for sign in (1, -1)})
     inside = [index for index, probe in enumerate(probes) if allows(str(probe))]
     if not inside:
-        raise ValueError("it allows no whole number in its canonical spelling, with no leading or trailing zeros")
+        raise ValueError("it allows no whole number in its standard spelling (with no leading or trailing zeros)")
     first, last = inside[0], inside[-1]
     if gaps := set(range(first, last)) - set(inside):
         gap = probes[min(gaps)]
         raise ValueError(
-            f'its numbers are not one range: it allows "{probes[first]}" and "{probes[last]}", not "{gap}"'
+            f'the numbers that it allows have a gap: it allows "{probes[first]}" and "{probes[last]}", but not "{gap}"'
         )
 
     def edge(allowed: int, refused: int) -> int:
@@ -122,5 +122,5 @@ def _with_fractions(bounds: Schema, allows: Callable[[str], bool]) -> Schema:
         elif (
             bounds[end] * step > 0 and allows(f"{whole}.{fraction}") and not allows(f"{bounds[end] - step}.{fraction}")
         ):
-            raise ValueError("it limits the length of the whole text, which no range of numbers can say")
+            raise ValueError("it limits the length of the text, which cannot be expressed as a range of numbers")
     return bounds if places is None else bounds | {"multipleOf": float(f"1e-{places}") if places else 1}

@@ -66,7 +66,9 @@ def _score(code: Code, timeout: float, actual: Json, expected: Json) -> bool:
     try:
         return bool(checked_score(code.call(*copy.deepcopy((actual, expected)), timeout=timeout), code).correct)
     except Invalid:
-        raise UserError(f"{code.reference} raised Invalid. The score of one field returns True or False.") from None
+        raise UserError(
+            f"{code.reference} raised Invalid, but a scorer for one field must return True or False"
+        ) from None
 
 
 def read_compare(node: Node, configs: Mapping[str, CompareRule], schema: Json, timeout: float) -> CompareSettings:
@@ -76,9 +78,14 @@ def read_compare(node: Node, configs: Mapping[str, CompareRule], schema: Json, t
         at, here = field_at(node, text, schema), node[text]
         types = schemas.types(schemas.at(schema, at))
         if rule.similar and types and not types & {"string", "object", "array"}:
-            raise here["similar"].error(f'similar is for text, and "{text}" is not. For a number, use tolerance.')
+            raise here["similar"].error(
+                f'"similar" compares text, and the field "{text}" is not text. For a number, use "tolerance".'
+            )
         if rule.score and (beside := rule.model_fields_set - {"score"}):
-            raise here["score"].error(f"score decides alone, so {min(beside)} would do nothing beside it")
+            raise here["score"].error(
+                f'"score" alone decides whether this field is right, so {min(beside)} would do nothing. '
+                "Remove one of them."
+            )
         if rule.score:
             code = code_at(here["score"])
             if not callable(code.target) or scorers.setdefault(rule.score, code).file != code.file:

@@ -29,7 +29,7 @@ def read_output(node: Node, timeout: float) -> Output | Code:
     config = read_config(OutputConfig, node)
     given = [key.rstrip("_") for key, value in config.given().items() if value is not None and key not in TOOL_SETTINGS]
     if len(given) != 1:
-        raise node.error(f"output takes just one of {', '.join(_READERS)}, tools and per_case")
+        raise node.error(f"output needs exactly one of these keys: {', '.join(_READERS)}, tools, per_case")
     (key,) = given
     if key == "tools":
         return read_tools(node[key], config, timeout)

@@ -127,8 +127,8 @@ class PydanticOutput(SchemaOutput):
             is_another = isinstance(found, str) and found in listed and written not in listed and not is_same_word
             is_erased = found in (None, "") and jsontext.spelling(written).strip() not in ("", "null")
             if is_erased or is_another:
-                reading = f"the class reads {jsontext.show(written)} as {jsontext.show(found)}"
-                return pointer.located(at, f"{reading}. If that is meant, write it so.")
+                reading = f"the Pydantic class reads {jsontext.show(written)} as {jsontext.show(found)}"
+                return pointer.located(at, f"{reading}. If you mean that value, write it in expect.")
         return None
 
     def expectation_as_read(self, expect: Json) -> Json:

@@ -124,7 +124,11 @@ class ClassReader:
                 owners = sorted((field for field in fields if key in field[0]), key=lambda field: field[0].index(key))
                 keys, schema = owners[0] if owners else ([key], None)
                 if keys[0] in found or (not owners and config.get("extra_fields_behavior") == "forbid"):
-                    cause = "it is here twice" if owners else unknown("field", key, (each[0] for each, _ in fields))
+                    cause = (
+                        "the field is given twice, under two of its names"
+                        if owners
+                        else unknown("field", key, (each[0] for each, _ in fields))
+                    )
                     raise NotAPart(pointer.located((*at, key), cause))
                 found[keys[0]] = inside(item, schema, keys[0])
             return found

@@ -61,7 +61,9 @@ def _from_mapping(entry: Node) -> ToolDefinition:
     node = entry["function"] if isinstance(entry["function"].value, dict) else entry
     name, description = node["name"].value, node["description"].value
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
-        raise node.error(f"a tool has a name, a description and parameters, and this is {jsontext.show(node.value)}")
+        raise node.error(
+            f"expected a tool with a name, a description and parameters, found {jsontext.show(node.value)}"
+        )
     if entry["type"].value not in (None, "function", "custom"):
         raise entry.error(f'the tool "{name}" is of type {entry["type"].value}, and only functions can be tested')
     given = {key: node[key] for key, value in node.value.items() if value is not None and key not in _OTHER_KEYS}
@@ -92,7 +94,10 @@ def _from_code(node: Node, timeout: float, *, is_listed: bool) -> list[ToolDefin
             # Named alone, a function that takes nothing gives the tools. Any other is a tool, and is never called.
             gives_tools = not is_listed and inspect.isfunction(made) and not inspect.signature(made).parameters
             if gives_tools and not isinstance(made := made(), list | tuple):
-                raise UserError(f"{code.reference} returned no list. If it is a tool, write [{code.reference}].")
+                raise UserError(
+                    f"{code.reference} was called to get the tools, but did not return a list. "
+                    f"If it is itself a tool, write [{code.reference}]."
+                )
             items = list(made) if isinstance(made, list | tuple) else [made]
             kinds = [each if inspect.isclass(each) or not callable(each) else _arguments_class(each) for each in items]
             kinds = [each if inspect.isclass(each) else _as_json(each) for each in kinds]
@@ -111,7 +116,7 @@ def _from_code(node: Node, timeout: float, *, is_listed: bool) -> list[ToolDefin
 
 def _as_json(item: Any) -> Json:
     if isinstance(item, str):
-        raise UserError(f"a tool is a function, a class or a mapping, and {item!r:.60} is text")
+        raise UserError(f"a tool must be a function, a class or a mapping, but {item!r:.60} is a string")
     return jsontext.from_python(item)
 
 

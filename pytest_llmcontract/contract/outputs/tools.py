@@ -73,7 +73,7 @@ class ToolsOutput(Output):
         return None
 
     def abstain_problem(self, abstain: Abstain) -> str | None:
-        return "with tools, a reply in words is the abstention. Leave abstain out."
+        return 'remove "abstain": with tools, a reply with no tool call already counts as abstaining'
 
     def offering(self, abstain: Abstain) -> Json:
         return self.schema

@@ -19,9 +19,9 @@ def check_calls(generation: Generation, tools: Sequence[Tool]) -> None:
     if generation.calls is None and generation.unreadable is None:
         return
     if not tools:
-        raise ValueError("a Generation with calls or unreadable, but the contract has no tools")
+        raise ValueError('a Generation that sets "calls" or "unreadable", but the contract has no tools')
     if not isinstance(generation.unreadable, str | None) or generation.unreadable == "":
-        raise ValueError("a Generation whose unreadable is not a reason, as text")
+        raise ValueError('a Generation whose "unreadable" is not a non-empty string that gives the reason')
     if generation.calls is not None and not _is_array_of_calls(generation.calls):
         raise ValueError('a Generation whose calls is not JSON text like [{"name": NAME, "arguments": {...}}]')
 

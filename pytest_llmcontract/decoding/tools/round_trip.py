@@ -53,10 +53,10 @@ class RoundTrip:
                 try:
                     text = self._chat.tool_template.reply(made, request.tools)
                 except UserError as error:
-                    yield f"{jsontext.show(made)} cannot be written: {error}"
+                    yield f"the chat template cannot write {jsontext.show(made)}: {error}"
                     continue
                 if fault := self._parser_fault(text, made, request) or self._grammar_fault(text, made, reply, compiler):
-                    yield f"{jsontext.show(made)} is written as {clip(text, 300)}, {fault}"
+                    yield f"the chat template writes {jsontext.show(made)} as {clip(text, 300)}, {fault}"
 
     def _compiler(self, engine: str) -> ToolCompiler:
         if engine not in self._compilers:
@@ -78,14 +78,14 @@ class RoundTrip:
         try:
             read = read_calls(text, self._form, tools)
         except Unreadable as fault:
-            return f"which cannot be read: {fault}"
+            return f"which cannot be parsed: {fault}"
         if jsontext.same(read, calls):
             return None
         # Where a value may be a number or a string, a format with no quotes writes 7 and "7" alike.
         is_valid = all(Validator(tools.get(call["name"], False)).problem(call["arguments"]) is None for call in read)
         if read and is_valid and self._form.pairs and self._form.pairs.is_tagged and _spelt_alike(read, calls):
             return None
-        return f"which is read as {jsontext.show(read)}"
+        return f"which is parsed back as {jsontext.show(read)}"
 
     def _grammar_fault(self, text: str, calls: list[Json], reply: Reply, compiler: ToolCompiler) -> str | None:
         """An engine fixes the spelling of numbers and escapes, so it is asked apart from the format."""
@@ -98,13 +98,13 @@ class RoundTrip:
         vocabulary, matcher = self._tokenizer.vocabulary, ReplyMatcher(reply, take_any)
         tokens = [*self._tokenizer.encode_inside(text), min(vocabulary.stop)]
         if (refused := next((at for at, token in enumerate(tokens) if not matcher.accept(token)), None)) is not None:
-            return f'and the grammar stops after "{clip(self._text_of(tokens[:refused])[-80:])}"'
+            return f'but the grammar rejects what comes after "{clip(self._text_of(tokens[:refused])[-80:])}"'
         seen = list(_whole_calls(translations))
         for call in calls:
             if not any(jsontext.same(each, call) for each in seen):
-                return f'and the grammar does not see the call of "{call["name"]}" in it'
+                return f'but the grammar does not recognise the call of "{call["name"]}" in it'
             if not _engine_takes(call["arguments"], reply.tools[call["name"]], compiler):
-                return f'and the grammar of "{call["name"]}" does not take its arguments'
+                return f'but the grammar of "{call["name"]}" rejects its arguments'
         return None
 
     def _text_of(self, tokens: Sequence[int]) -> str:

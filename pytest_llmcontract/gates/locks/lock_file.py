@@ -46,7 +46,9 @@ def read_lock(path: Path) -> Lock:
     keys = Amendment.__annotations__.keys()
     well_formed = isinstance(amendments, list) and all(isinstance(a, dict) and a.keys() >= keys for a in amendments)
     if not (well_formed and isinstance(exam, dict)) or node["digest"].value != fingerprint(exam):
-        raise Place(path).error("the lock was edited by hand. Restore it, and amend it with llmcontract register.")
+        raise Place(path).error(
+            "the lock was edited by hand. Restore the file, then make the change with llmcontract register."
+        )
     return Lock(found, node["registered"].value, node["reason"].value, amendments, exam)
 
 

@@ -104,7 +104,8 @@ class Registrar:
         amendments = list(lock.amendments)
         if changes and not reason:
             raise UserError(
-                f"the exam has changed: {some(changes, 10)}. To amend the lock, say why with --reason TEXT."
+                f"the suite no longer matches its lock: {some(changes, 10)}. "
+                "To update the lock, say why with --reason TEXT."
             )
         if changes and reason:
             more = [f"and {len(changes) - _CHANGES_KEPT:,} more"] if len(changes) > _CHANGES_KEPT else []
@@ -120,7 +121,8 @@ class Registrar:
         )
         if left_out := sorted(self.code.files_left_out()):
             done += (
-                f"\nnot covered, being hidden or outside the project: {some(left_out)}. To cover one, use lock_files."
+                "\ngrading reads files that the lock leaves out, because they are hidden or outside the project: "
+                f"{some(left_out)}. To include one, list it under lock_files in the suite."
             )
         return done
 

@@ -96,7 +96,7 @@ def derive(turn: Turn, prompt: str, stops: Collection[str], markers: Collection[
         outlines.append((after_words, several.replace(opening, after_words.partition(ARGUMENTS)[0], 1)))
     frames = [frame_of(_up_to_stop(one, stops), _up_to_stop(two, stops), ordinary) for one, two in outlines]
     if frames[0].trigger is None and not header:
-        raise UserError("nothing tells the start of a call from the start of a reply in words")
+        raise UserError("the start of a tool call looks the same as the start of a plain text reply")
     # A header that ends in a word keeps its line break, since a tool's name may start with that word.
     header = header if header.rstrip()[-1:].isalnum() else header.rstrip()
     form = ToolFormat(tuple(dict.fromkeys(frames)), pairs, notation, header)
@@ -211,4 +211,4 @@ def _check(derived: Derived, turn: Turn) -> None:
 
 def _unknown(turn: Turn) -> UserError:
     example = without_shared_start(turn(_WORDS, []), turn("", [{"name": "f", "arguments": {"x": [1]}}]))[2]
-    return UserError(f"it writes f(x=[1]) as {clip(example.strip(), 240)}")
+    return UserError(f"it writes f(x=[1]) as {clip(example.strip(), 240)}, which is not a supported format")

@@ -79,10 +79,10 @@ class ToolTemplate:
         if self.writes_calls:
             return self._derived.form
         if "tool_calls" in self.source and not self.shows_tools:
-            raise UserError("it mentions tool calls, but wrote none of those that it was given")
+            raise UserError("it mentions tool calls, but leaves them out when it renders a chat that has some")
         form = fallback.described_in(self._prompt) if self.shows_tools else fallback.STANDARD
         if form is None:
-            raise UserError("it lists the tools, but neither writes a call nor says how to")
+            raise UserError("it lists the tools, but neither renders tool calls nor tells the model how to write one")
         return form
 
     def reply(self, calls: Sequence[Json], tools: Sequence[Tool]) -> str:
@@ -98,7 +98,7 @@ class ToolTemplate:
             turns = list(history.calls_as_text(turns, lambda calls: self.reply(calls, tools)))
         elif not self._writes_several and (single := list(history.one_call_a_turn(turns))) != turns:
             turns = single
-            notes.append("the chat template takes one call in a turn, so earlier calls were given a turn each")
+            notes.append("the chat template allows one tool call per turn, so earlier calls were given a turn each")
         if any(turn["role"] == "tool" for turn in turns) and not self._writes_results:
             turns = list(history.results_as_text(turns))
             notes.append("the chat template has no turn for a tool's result, so results were put into a user turn")
@@ -110,7 +110,7 @@ class ToolTemplate:
             turns = [{"role": "system", "content": "\n\n".join([*own, text])}, *turns[len(own) :]]
             calls = "in the template's format" if self.writes_calls else "as JSON between <tool_call> tags"
             notes.append(
-                f"the chat template takes no tools, so the system message lists them and asks for calls {calls}"
+                f"the chat template does not support tools, so the system message lists them and asks for calls {calls}"
             )
         if tools and not self.form.holds_several:
             notes.append("the model's format holds only one tool call in a reply")

@@ -30,7 +30,7 @@ class LlamaModel:
         llama.llama_log_set(_keep_errors, None)
         llama.llama_backend_init()
         if on_gpu and not llama.llama_supports_gpu_offload():
-            raise UserError("llama.cpp can no longer use the GPU")
+            raise UserError("llama.cpp found a GPU earlier in this run, but can no longer use it")
         settings = llama.llama_model_default_params()
         settings.n_gpu_layers = -1 if on_gpu else 0
         settings.vocab_only = tokenizer_only

@@ -28,7 +28,7 @@ _DEFAULT_BATCH = {"cpu": 32, "cuda": 128}
 _SCORES_PER_HEAD = 2**24
 # The name differs between architectures, and a model ignores a wrong one without a word.
 _CACHE_ARGUMENTS = ("past_key_values", "cache", "cache_params")
-_NO_CACHE = "this architecture returns no cache, so it cannot be decoded"
+_NO_CACHE = "this model's architecture returns no key-value cache, which decoding needs"
 
 
 @dataclass

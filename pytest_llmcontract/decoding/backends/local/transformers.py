@@ -65,7 +65,7 @@ def _device_map(settings: LocalSettings) -> str | None:
     if settings.device == "cpu":
         return None
     if not torch.cuda.is_available():
-        raise UserError("torch can no longer use the GPU")
+        raise UserError("torch found a GPU earlier in this run, but can no longer use it")
     alone = torch.cuda.device_count() == 1 or fits_one_gpu(settings.weight_bytes(), torch.cuda.mem_get_info(0)[0])
     return "cuda:0" if alone else "auto"
 

@@ -39,8 +39,8 @@ from pytest_llmcontract.values import Generation, Reasoning, Request, UserError
 _DEFAULT_BATCH = 8
 _FAILURES_IN_A_ROW = 8
 _ONLY_THINKING = (
-    "some replies reached max_tokens before the answer began, as a model that thinks does: "
-    "give it room with reasoning: {max_tokens: 4096} in the model's settings"
+    "some replies reached max_tokens before the answer began, as happens with reasoning models. "
+    "To leave room for thinking, set reasoning: {max_tokens: 4096} in the model's settings"
 )
 
 

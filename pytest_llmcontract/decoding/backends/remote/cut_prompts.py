@@ -44,7 +44,10 @@ class CutPromptCheck:
     def note(self, call: Call, reply: Reply) -> str | None:
         unchecked = not reply.prompt_tokens or self._counts_are_real is False
         if unchecked and _characters(call.messages) > _LONG_PROMPT:
-            return "the server does not count a prompt's tokens, so nothing shows whether it read long prompts whole"
+            return (
+                "the server does not count a prompt's tokens, "
+                "so there is no way to check that it did not cut long prompts"
+            )
         return None
 
     def _stops_counting(self, call: Call, tokens: int) -> bool:

@@ -29,8 +29,8 @@ _EARLIER_STEP: list[Message] = [
 ]
 _CURE = "Check that the server has tool calling turned on, and that the model's chat template takes tools"
 _NOTHING_SHOWS = (
-    "nothing shows that the server gives the model its tools: no reply has a call, and a probe got neither a call "
-    f"nor a true count of its prompt's tokens. {_CURE}"
+    "could not confirm that the server gives the model its tools: "
+    f"no reply has a tool call, and a test request returned neither a call nor a usable count of prompt tokens. {_CURE}"
 )
 
 
@@ -66,7 +66,7 @@ class DroppedToolsCheck:
                     self._shown[shape] = None
         if self._shown[shape] is False:
             when = " after a tool's result" if shape.ends_with_a_result else ""
-            evidence = "a longer tool adds no tokens to the prompt"
+            evidence = "in a test request, a longer tool description added no tokens to the prompt"
             raise Refused(f"the server does not give the model its tools{when}: {evidence}. {_CURE}")
         return self._shown[shape] is None
 

@@ -55,16 +55,18 @@ class ServerSettings:
         if not self.api_key_env:
             return None
         if not (key := os.getenv(self.api_key_env, "").strip()):
-            raise UserError("the environment variable that api_key_env names is not set")
+            raise UserError("api_key_env names an environment variable that is not set")
         if not (key.isascii() and key.isprintable()):
-            raise UserError("the key in the variable that api_key_env names cannot go into an HTTP header")
+            raise UserError("the API key (from api_key_env) has characters that are not allowed in an HTTP header")
         return key
 
     def refuse_own_tools(self) -> None:
         """With `tool_choice: none`, say, every reply would be an abstention."""
         for name in ("tools", "tool_choice", "toolConfig", "tool_config", "functions", "function_call"):
             if self.extra_body.get(name) is not None:
-                raise Refused(f"extra_body sets {name}, which the contract's output decides. Take it out of extra_body")
+                raise Refused(
+                    f"extra_body sets {name}, but tool settings come from the contract. Remove it from extra_body"
+                )
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ class HostedEndpoint:
                 return Denied(message, error.status_code)
             return http_failure(error.status_code, message, error.retry_after)
         if isinstance(error, exceptions.ContentFilterError):
-            return Refused(f"a filter stopped the reply (content_filter): {said}")
+            return Refused(f"a content filter stopped the reply (content_filter): {said}")
         if isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError):
             return BadRequest(f"{where}: {said}")
         if isinstance(error, TimeoutError):
@@ -158,7 +158,9 @@ class HostedEndpoint:
         unsent = [name for name in call.sampling if _plain(name) not in sent and name not in logprobs.PARAMETERS]
         if exchange.body and unsent:
             varying = ", so answers may differ from run to run" if "temperature" in unsent else ""
-            notes.append(f"{self._settings.name} was not sent {' or '.join(unsent)}, which it does not take{varying}")
+            notes.append(
+                f"{self._settings.name} was not sent {' or '.join(unsent)}, which it does not support{varying}"
+            )
         if self._settings.template_args:
             notes.append("a hosted model has no chat template to set, so template_args was not sent")
         return tuple(notes)

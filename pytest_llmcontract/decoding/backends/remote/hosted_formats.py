@@ -18,21 +18,24 @@ _STRICT = Field("structured output with strict", "schema")
 _LOOSE = Field("structured output", "schema")
 _NAME = "output"
 _AS_TOOL = (
-    "the model has no structured output that takes the schema, "
-    "so it was sent as a tool that the model must call, and the model may take it only as a hint"
+    "the model's structured output does not support this schema, so it was sent as a tool that the model must call. "
+    "The model may treat the schema only as a hint"
 )
 _ONE_OPTIONAL_KEY = {"type": "object", "properties": {"key": {"type": "string"}}}
 
 
 def hosted_formats(model: Model, constraint: Constraint) -> list[Format]:
     if constraint.kind not in ("schema", "choices"):
-        raise Refused(f"a hosted model takes no {constraint.kind} constraint. Test it in a free arm, or use a schema")
+        raise Refused(
+            f"a hosted model cannot enforce a {constraint.kind} constraint. "
+            "Test it in a free arm (one with no constraint), or use a schema"
+        )
     schema, formats = schema_of(constraint), []
     try:
         formats.append(schema_format(_STRICT, hosted_strict_form(model, schema), constraint))
-        why = "strict mode did not take the schema"
+        why = "strict mode rejected the schema"
     except NoStrictForm as cause:
-        why = f"the schema has no strict form ({cause})"
+        why = f"the schema cannot be rewritten for strict mode ({cause})"
     written = as_object(schema)
     return [
         *formats,

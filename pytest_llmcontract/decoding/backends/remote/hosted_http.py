@@ -85,7 +85,7 @@ class ProviderHttp(httpx2.AsyncClient):
             async for piece in response.aiter_bytes():
                 content += piece
                 if len(content) > MAX_REPLY_BYTES:
-                    raise Transient(f"{exchange.address}: the reply does not end")
+                    raise Transient(f"{exchange.address}: the reply is over the size limit")
         exchange.answered = True
         reply = exchange.reply = read_json(bytes(content))
         if response.is_success and not isinstance(reply, dict | None):
@@ -93,7 +93,8 @@ class ProviderHttp(httpx2.AsyncClient):
         if response.is_success and (reported := reported_error(reply)):
             said = self._secrets.quote(reported.text)
             raise http_failure(
-                reported.status, f"{exchange.address}: an error inside HTTP {response.status_code}: {said}"
+                reported.status,
+                f"{exchange.address}: HTTP {response.status_code}, but the body reports an error: {said}",
             )
         if isinstance(reply, dict) and isinstance(items := reply.get("output"), list):
             exchange.incomplete = any(isinstance(item, dict) and item.get("status") == "incomplete" for item in items)

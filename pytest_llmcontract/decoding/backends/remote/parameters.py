@@ -13,11 +13,11 @@ PARAMETERS = ("top_logprobs", "logprobs", "top_p", "seed", "max_tokens", "temper
 
 _FEW_TOKENS = 16
 _CHANGES = {
-    "top_logprobs": "it was left out, and probabilities are as the server gives them",
+    "top_logprobs": "it was left out, and the probabilities are the server's own, unadjusted",
     "logprobs": "there are no probabilities",
     "top_p": "it was left out",
     "seed": "it was left out, and a sampled answer cannot be repeated",
-    "max_tokens": "max_completion_tokens was sent in its place",
+    "max_tokens": "max_completion_tokens was sent instead",
     "temperature": "the model ran at its default temperature, and answers may differ from run to run",
 }
 
@@ -56,7 +56,10 @@ class ParameterAdapter:
         while first and error:
             if not (suspects := [name for name in self._suspects(error) if name not in changed]):
                 later = f". With {', '.join(changed)} changed: {error}" if changed and str(error) != str(first) else ""
-                return BadRequest(f"{first}{later}. extra_body can set a field, or remove it with null", first.status)
+                return BadRequest(
+                    f"{first}{later}. To change a request field, set it in the model's extra_body (null removes it)",
+                    first.status,
+                )
             changed.append(suspects[0])
             error = self._refusal(changed, greeting)
         # An error that quotes the whole request names innocent parameters too.
@@ -90,5 +93,5 @@ class ParameterAdapter:
         reply = self._send(call)
         notes = [f"the server refuses {name}, so {_CHANGES[name]}" for name in PARAMETERS if name in refused]
         if notes:
-            notes[-1] += " (extra_body can set a field, or remove it with null)"
+            notes[-1] += " (to change a request field, set it in the model's extra_body, where null removes it)"
         return dataclasses.replace(reply, notes=(*reply.notes, *notes))

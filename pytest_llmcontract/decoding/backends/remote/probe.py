@@ -48,9 +48,9 @@ class _Verdict(enum.Enum):
     """Why a format cannot be used. Of several, the first is the one to tell."""
 
     SOURCE_REFUSED = "the server refuses this {kind} constraint: "
-    IGNORED = "the server does not enforce a {kind} constraint. In a probe, "
-    UNANSWERED = "the probe for a {kind} constraint got no answer: "
-    FIELD_REFUSED = "the server refuses every {kind} constraint. In a probe, "
+    IGNORED = "the server does not enforce a {kind} constraint. In a test request, "
+    UNANSWERED = "a test request with a {kind} constraint got no answer: "
+    FIELD_REFUSED = "the server refuses every {kind} constraint. In a test request, "
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,8 @@ class Retrier:
         try:
             return retrying(once)
         except Transient as fault:
-            asked = f", and it asks for a wait of {fault.retry_after:,.0f} s" if _asks_too_much(fault) else ""
-            raise Unavailable(f"{fault} (try {len(faults)}{asked})", fault.status) from None
+            asked = f", and the server asks for a wait of {fault.retry_after:,.0f} s" if _asks_too_much(fault) else ""
+            raise Unavailable(f"{fault} (gave up after attempt {len(faults)}{asked})", fault.status) from None
 
     def close(self) -> None:
         self._closed.set()

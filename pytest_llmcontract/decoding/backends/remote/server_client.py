@@ -49,7 +49,7 @@ class Client:
                 for piece in response.iter_bytes():
                     content += piece
                     if time.monotonic() > deadline or len(content) > MAX_REPLY_BYTES:
-                        raise TimedOut(f"{where}: the reply does not end")
+                        raise TimedOut(f"{where}: the reply did not end within the timeout or the size limit")
         except httpx.HTTPError as error:
             kind = TimedOut if isinstance(error, httpx.TimeoutException) else Transient
             raise kind(f"{where}: {type(error).__name__}: {self.secrets.quote(str(error))}") from None
@@ -64,7 +64,7 @@ class Client:
         if reported and response.is_success:
             status, message = (
                 reported.status,
-                f"{where}: an error inside HTTP {status}: {self.secrets.quote(reported.text)}",
+                f"{where}: HTTP {status}, but the body reports an error: {self.secrets.quote(reported.text)}",
             )
         else:
             message = f"{where}: HTTP {status}: {said}"

@@ -17,7 +17,7 @@ from pytest_llmcontract.languages.strict_schema import (
 from pytest_llmcontract.support.text import some
 from pytest_llmcontract.values import Constraint, Json
 
-NOT_STRICT = "so it was sent without strict, and the model may take it only as a hint"
+NOT_STRICT = "so it was sent without strict, and the model may treat it only as a hint"
 STRICT_FORMS = (strict_form, partial(strict_form, basic_keywords=True))
 
 _STRICT = Field("response_format with strict", "schema")
@@ -37,7 +37,7 @@ def server_formats(constraint: Constraint) -> list[Format]:
     if constraint.kind == "choices":
         sent = as_object(schema_of(constraint))
         formats.append(schema_format(_STRICT, sent, constraint))
-        formats.append(schema_format(_LOOSE, sent, constraint, f"strict mode did not take the schema, {NOT_STRICT}"))
+        formats.append(schema_format(_LOOSE, sent, constraint, f"strict mode rejected the schema, {NOT_STRICT}"))
     return formats
 
 
@@ -62,9 +62,11 @@ def schema_format(field: Field, sent: SentSchema, constraint: Constraint, *notes
     """A format whose notes name each way in which the schema was changed."""
     changes = []
     if constraint.kind == "choices":
-        changes.append(f'there is no grammar field, so the choices were sent as a schema: {{"{WRAPPER_KEY}": CHOICE}}')
+        changes.append(
+            f'a grammar could not be used, so the choices were sent as a schema: {{"{WRAPPER_KEY}": CHOICE}}'
+        )
     elif sent.wrapped:
-        changes.append(f'the schema has to describe an object, so the model wrote {{"{WRAPPER_KEY}": OUTPUT}}')
+        changes.append(f'the server needs a schema for an object, so the model wrote {{"{WRAPPER_KEY}": OUTPUT}}')
     read_back = partial(sent.read_back, bare_string=constraint.kind == "choices")
     return Format(field, sent.schema, read_back, (*changes, *schema_changes(sent), *notes), sent.wrapped)
 
@@ -73,8 +75,8 @@ def schema_changes(sent: SentSchema) -> list[str]:
     changes = []
     if sent.made_required:
         changes.append(
-            f"strict mode has no optional keys, so the model had to write {some(sent.made_required, 20)}, "
-            "where a null that the schema does not allow was read as a key left out"
+            f"strict mode has no optional keys, so the model had to write {some(sent.made_required, 20)}. "
+            "Where it wrote null and your schema does not allow null, the key was treated as left out"
         )
     if sent.dropped:
         changes.append(unenforced(sent.dropped))
@@ -82,7 +84,9 @@ def schema_changes(sent: SentSchema) -> list[str]:
 
 
 def unenforced(keywords: tuple[str, ...]) -> str:
-    return f"strict mode does not take {some(keywords, 20)}, but outputs are still judged by the whole schema"
+    return (
+        f"strict mode does not support {some(keywords, 20)}, but outputs are still validated against the whole schema"
+    )
 
 
 def _schema_formats(constraint: Constraint) -> Iterator[Format]:
@@ -91,8 +95,9 @@ def _schema_formats(constraint: Constraint) -> Iterator[Format]:
     try:
         strict = strict_form(schema)
     except NoStrictForm as cause:
-        yield Format(_STRICT, schema, notes=(f"the schema has no strict form ({cause}), so it was sent as written",))
-        yield Format(_LOOSE, schema, notes=(f"the schema has no strict form ({cause}), {NOT_STRICT}",))
+        why = f"the schema cannot be rewritten for strict mode ({cause})"
+        yield Format(_STRICT, schema, notes=(f"{why}, so it was sent as written",))
+        yield Format(_LOOSE, schema, notes=(f"{why}, {NOT_STRICT}",))
         return
     if not has_object_root(schema):
         # The prompt asks for the bare value, so a wrapper could change what the model answers.
@@ -101,4 +106,4 @@ def _schema_formats(constraint: Constraint) -> Iterator[Format]:
     with suppress(NoStrictForm):
         if (basic := strict_form(schema, basic_keywords=True)).dropped:
             yield schema_format(_STRICT, basic, constraint)
-    yield Format(_LOOSE, schema, notes=(f"strict mode did not take the schema, {NOT_STRICT}",))
+    yield Format(_LOOSE, schema, notes=(f"strict mode rejected the schema, {NOT_STRICT}",))

@@ -25,7 +25,10 @@ _PARSE_FAILURE = re.compile(
     r"Failed to parse input at pos|does not match the expected \S+ format"
     r"|error parsing tool call|XML syntax error|failed to parse XML|expected element type <"
 )
-_ODD_COUNTS = "the server's token counts are not all whole numbers, so digits in quotes were read and others ignored"
+_ODD_COUNTS = (
+    "some of the server's token counts are not integers. "
+    'Counts such as "12" were read as numbers, and the others were ignored'
+)
 
 
 class NotACompletion(ValueError):

@@ -14,8 +14,8 @@ MakeStrict: TypeAlias = Callable[[Json], SentSchema]
 """Rewrites a schema for one kind of strict mode. Raises NoStrictForm."""
 
 _NARROWER = (
-    "a server shows the model the schemas that it enforces, so the constrained arm was shown lists of allowed values "
-    "that the tools themselves do not have"
+    "the constrained arm saw lists of allowed values that your tool definitions do not have, "
+    "because a server shows the model the same schemas that it enforces"
 )
 
 
@@ -47,7 +47,9 @@ def _strict_tool(tool: OfferedTool, schema: Json, make_strict: MakeStrict) -> tu
             schema = {"additionalProperties": False} | schema
         sent = make_strict(schema)
     except NoStrictForm as cause:
-        return tool, [f"the tool {tool.name} has no strict form ({cause}), so it was sent without strict"]
+        return tool, [
+            f"the tool {tool.name} cannot be rewritten for strict mode ({cause}), so it was sent without strict"
+        ]
     # Notes that name no key or tool are told once, though each case may have tools of its own.
     notes = schema_changes(
         dataclasses.replace(sent, made_required=("each optional argument",) * bool(sent.made_required))

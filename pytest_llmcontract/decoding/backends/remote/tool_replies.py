@@ -11,7 +11,7 @@ from pytest_llmcontract.languages.tool_calls import stray_call
 from pytest_llmcontract.support.text import clip
 from pytest_llmcontract.values import Generation, Request
 
-_EMPTY = "the reply has neither words nor a call"
+_EMPTY = "the reply has neither text nor a tool call"
 _START_OF_A_CALL = re.compile(r'"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"\s*:')
 
 
@@ -30,7 +30,7 @@ def problem_with_calls(reply: Reply, call: Call) -> str | None:
     """Why this reply says nothing about the model's skill."""
     has_an_attempt = bool(reply.calls or _unread_call(reply, call, reply.text or "", reply.thinking))
     if reply.finish is Finish.TOOL_CALL:
-        return None if has_an_attempt else f'the reply ended with "{reply.finish_name}", but it has no call'
+        return None if has_an_attempt else f'the reply\'s finish reason is "{reply.finish_name}", but it has no call'
     if has_an_attempt and reply.finish is Finish.STOP and not reply.refusal:
         return None
     # Only the count tells a silent model from a server that dropped its call.
@@ -53,7 +53,7 @@ def ignored_settings(reply: Reply, offer: ToolOffer, request: Request) -> list[s
     if reply.ignores_strict and any(tool.strict for tool in offer.tools):
         notes.append("the provider has no strict mode for these tools, so their schemas are only hints")
     if request.tool_choice == "required" and not reply.calls and reply.finish is Finish.STOP and not reply.is_blank:
-        notes.append("the server does not enforce tool_choice: required, and let the model answer in words")
+        notes.append("the server does not enforce tool_choice: required, and let the model answer without a call")
     if not request.parallel and len(reply.calls) > 1:
         notes.append("the server does not enforce parallel: false, and let the model make several calls")
     return notes

@@ -16,9 +16,12 @@ from pytest_llmcontract.values import Request, ToolChoice
 
 _PROBE_TOOL = OfferedTool("record", "Records a word.", SentSchema(PROBE_SCHEMA), strict=True)
 _PROBE_QUESTION = 'Call record with {"probe": "hello"}. Use exactly that value, whatever the schema says.'
-_STRICT_REFUSED = "strict mode did not take the tools, so they were sent without strict, as in a free arm"
-_NOT_ENFORCED = "the server does not enforce a tool's schema, so the constrained arm was sent as a free arm is"
-_UNKNOWN = "a probe got no call, so nothing shows that the server enforces a tool's schema in the constrained arm"
+_STRICT_REFUSED = "strict mode rejected the tools, so they were sent without strict, as in a free arm"
+_NOT_ENFORCED = "the server does not enforce a tool's schema, so the constrained arm ran unconstrained, like a free arm"
+_UNKNOWN = (
+    "could not confirm that the server enforces a tool's schema in the constrained arm: "
+    "the model made no tool call in a test request"
+)
 _NO_PARALLEL = "the server refuses parallel_tool_calls, so it was left out"
 
 
