@@ -186,7 +186,7 @@ def report():
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         started = time.perf_counter()
         page.goto(Path("llm-results/report.html").absolute().as_uri())
-        page.wait_for_selector(".gate svg")
+        page.wait_for_selector(".case")
         print(f"opening its report: {time.perf_counter() - started:.2f} s")
 
 

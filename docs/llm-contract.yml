@@ -55,7 +55,9 @@ jobs:
           key: llm-generations-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: llm-generations-
 
-      - run: pytest --llm-contract suites --junitxml=llm-results/junit.xml
+      # If your pytest settings have testpaths, name the folder of your suites here.
+      # Register each suite first, with: llmcontract register SUITE
+      - run: pytest --llm-contract --llm-require-lock --junitxml=llm-results/junit.xml
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}  # For gated and private models. It may be left unset.
 

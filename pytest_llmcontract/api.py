@@ -49,7 +49,7 @@ class Report:
         return [as_row(result, self._suite.suite) for result in self.results]
 
     def __repr__(self) -> str:
-        return printable("\n".join(text for text, _ in terminal.lines(self._run, self.summary)))
+        return printable("\n".join(text for text, _ in terminal.lines(self._run, self.summary, verbose=True)))
 
     def _repr_html_(self) -> str:
         rules = self._suite.suite.gates
@@ -62,7 +62,7 @@ class Report:
                 *gates,
                 *failures[:20],
             ],
-            phrases.metric_table(self.summary["suites"][0]),
+            phrases.metric_table(self.summary["suites"][0]["arms"]),
         ]
         return "".join(
             f"<table>{_row('th', head)}{''.join(_row('td', row) for row in rows)}</table>" for head, *rows in tables

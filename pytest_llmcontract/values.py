@@ -320,6 +320,8 @@ class Result:
     overridden: bool | None = None
     withheld: Outcome | None = None
     """Where `abstain.below` has turned the answer into the abstention, the outcome that the answer would have had."""
+    without_threshold: "Result | None" = field(default=None, compare=False, repr=False)
+    """That answer's whole grade. Saved rows leave it out."""
     seconds: float | None = field(default=None, compare=False)
     prompt_tokens: int | None = None
     cost: float | None = None

@@ -1,5 +1,6 @@
 import importlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -62,3 +63,24 @@ def tiny(tmp_path_factory, smol):
 def own_home(tmp_path_factory, monkeypatch):
     """Keeps throwaway models out of the real cache."""
     monkeypatch.setenv("LLMCONTRACT_HOME", str(tmp_path_factory.getbasetemp() / "home"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def open_report(project, browser):
+    page, troubles = browser.new_page(viewport={"width": 1200, "height": 800}), []
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
+    yield lambda name="report.html": (page.goto((project.path / "llm-results" / name).as_uri()), page)[1]
+    page.close()
+    assert troubles == []

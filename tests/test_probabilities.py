@@ -13,6 +13,7 @@ from tiny_models import answers, ask
 from pytest_llmcontract import Constraint
 from pytest_llmcontract.decoding.probabilities import ScoredToken, field_probabilities
 from pytest_llmcontract.gates import statistics
+from pytest_llmcontract.support.files import digest
 
 INTENT = closed(intent={"enum": ["pay", "ship", "none"]}, note={"type": "string"})
 ABSTAIN = {"at": "/intent", "value": "none"}
@@ -262,6 +263,17 @@ def test_a_servers_thinking_is_left_out_and_its_end_token_counts(mock):
     assert (generation.probability, generation.probabilities) == (pytest.approx(0.18), pytest.approx({"/0": 0.4}))
 
 
+def test_an_answer_is_not_found_inside_the_end_token(mock):
+    mock.respond = lambda body: with_logprobs("en", ("en", 0.3), ("<|im_end|>", 1))
+    assert one(mock).probability == pytest.approx(0.3)
+
+
+def test_a_rival_that_ties_with_the_taken_token_counts(mock):
+    odd = ("odd", 0.4, ("even", 0.4), ("seven", 0.2))
+    mock.respond = enforcing(lambda body: with_logprobs('{"answer": "odd"}', ('{"answer": "', 1), odd, ('"}', 1)))
+    assert one(mock, constraint=Constraint("choices", '["odd", "even"]')).probability == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -339,6 +351,36 @@ def test_a_threshold_that_silences_the_baseline_does_not_let_a_worse_model_pass(
         run("new", 0.8, *live).assert_red("passes only because abstain.below turns 20 right answers")
     assert run("old", 0.8, "--llm-update-baseline").assert_green().gate()["value"] == 0
     assert run("new", 0.8).assert_green().gate()["value"] == 0.8
+
+
+TAGGERS = """
+import json
+from pytest_llmcontract import Generation
+said = lambda tags, sureness: Generation(json.dumps({"tags": tags, "note": "wrong"}), probability=sureness)
+old = lambda request: said(["a", "b"], 0.8)
+new = lambda request: said(["a", "b"] if request.case_id == "c0" else ["a"], 0.99)
+"""
+
+
+@pytest.mark.parametrize("metric", ["recall", "f1", "accuracy"])
+def test_nor_does_one_that_silences_answers_that_are_right_only_where_the_gate_looks(project, metric):
+    project.write("taggers.py", TAGGERS)
+    schema = closed(tags={"type": "array", "items": {"type": "string"}}, note={"type": "string"})
+    own = contract(schema, abstain={"at": "/tags", "value": [], "below": 0.9})
+    gates = {"g": {"metric": metric, "at": "/tags", "versus": "baseline", "min": 0}, "all": {"metric": "accuracy"}}
+    cases = [case(f"c{n}", {"tags": ["a", "b"], "note": ""}) for n in range(10)]
+    project.suite(cases, contract=own, gates=gates, model="python:taggers.py:new")
+    project.run("--llm-baseline=python:taggers.py:old").assert_red("passes only because abstain.below")
+
+
+def test_nor_does_an_early_stop_before_the_silenced_answers_are_seen(project):
+    cases = [case(f"c{n}", {"intent": "pay"}) for n in range(400)]
+    gates = {"g": {"metric": "accuracy", "versus": "baseline", "min": 0}}
+    project.suite(cases, contract=contract(INTENT, abstain=ABSTAIN | {"below": 0.8}), gates=gates, stop_early=True)
+    last = max((each["id"] for each in cases), key=digest)
+    project.write("rivals.py", RIVALS.replace("int(request.case_id[1:]) % 5", f"request.case_id != {last!r}"))
+    run = project.run("--llm-model=python:rivals.py:new", "--llm-baseline=python:rivals.py:old")
+    assert run.assert_red("passes only because abstain.below").suite["cases"]["used"] == 400
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,10 @@
 import io
 import json
 import re
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 from projects import case, closed, contract, numbered, replies
 from test_compare import MODELS
 from test_probabilities import GATES, ROWS, sure_suite
@@ -54,54 +52,16 @@ def test_junit_parses_and_each_gate_has_its_figures(project, hostile):
     assert (figures["verdict"], figures["value"], figures["n"]) == ("fail", "0.5", "4")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def open_report(project, browser):
-    page, troubles = browser.new_page(viewport={"width": 1200, "height": 3000}), []
-    page.on("pageerror", lambda error: troubles.append(error))
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url))
-    yield lambda name="report.html": (page.goto((project.path / "llm-results" / name).as_uri()), page)[1]
-    page.close()
-    assert troubles == []
-
-
 def test_the_page_shows_it_as_text(hostile, open_report):
     page = open_report()
-    page.wait_for_selector(".gate svg")
+    page.wait_for_selector(".gate .interval")
     for summary in page.locator(".case > summary").all():
         summary.click()
-    page.get_by_text("Prompt", exact=True).nth(4).click()
+    page.locator(".case", has=page.locator("summary > code", has_text="onerror")).get_by_text(
+        "Prompt", exact=True
+    ).click()
     page.wait_for_selector("pre:has-text('</script><img src=x')")
     assert (page.locator("img").count(), page.title()) == (0, "LLM contract: fail")
-
-
-def test_the_page_leads_from_a_red_gate_to_its_cases(project, open_report):
-    gates = {"fine": {"metric": "validity", "min": 1}, "g": {"metric": "accuracy", "versus": "baseline", "min": 0}}
-    project.suite(numbered(120), replies(120), arms=["constrained", "free"], gates=gates).run("--llm-update-baseline")
-    project.suite(
-        numbered(120), replies(120, wrong=[7, 77]), arms=["constrained", "free"], gates=gates, decoding={"seed": 1}
-    ).run()
-    page = open_report()
-    assert page.locator(".gate strong").all_inner_texts() == ["g", "fine"]
-    assert "decoding" in page.locator("section:has(h2:text('Changed since'))").inner_text()
-    assert page.locator(".case").count() == 50
-    page.get_by_text("Show the 2 against it").click()
-    assert page.locator(".case > summary > code").all_inner_texts() == ["c7", "c77"]
-    page.get_by_text("show all").click()
-    page.get_by_label("outcome").select_option("any miss")
-    page.get_by_label("search").fill("C77")
-    page.locator(".case > summary").click()
-    page.wait_for_selector(".case td")
-    assert page.locator(".case td").all_inner_texts()[:3] == ["/a", "77", "-1"]
-    assert page.locator(".case h3:has(.badge)").count() == 3
 
 
 def test_progress_is_rare_and_plain_in_a_log(monkeypatch):
@@ -138,21 +98,26 @@ def test_the_page_says_which_tool_was_taken_and_which_argument_was_wrong(project
     project.suite(
         [case(name, expect) for name in said], {name: json.dumps(each) for name, each in said.items()}, contract=own
     ).run()
-    rows = open_report().locator("section", has_text="Which tool was taken").locator("tr").all_inner_texts()
+    page = open_report()
+    rows = page.locator("section", has_text="Which tool was called").locator("tr").all_inner_texts()
     assert [row.split("\t") for row in rows if "dim" in row] == [
         ["dim", "<b>lock", "1"],
         ["dim", "the same", "1"],
         ["dim", "<i>room", "1 of 1"],
     ]
+    for row, name in (("<b>lock", "a"), ("<i>room", "b")):
+        page.locator(".listing tr", has_text=row).get_by_role("link").click()
+        assert page.locator(".case > summary > code").all_inner_texts() == [name]
 
 
 def test_the_page_plots_risk_against_coverage(project, open_report):
     sure_suite(project, ROWS, 0.6, gates=GATES).run().assert_green()
     page = open_report()
+    page.locator(".chart").scroll_into_view_if_needed()
     page.wait_for_selector("section:has(h2:text('Risk against coverage')) svg text:text('below: 0.6')")
     curve = page.evaluate("run.suites[0].arms[0].risk.points")
     assert curve == [[0.61, 0.2, 0], [0.6, 0.4, 0], [0.31, 0.6, 1 / 3], [0, 0.8, 0.5]]
-    page.locator(".case > summary").nth(2).click()
+    page.locator(".case > summary", has=page.locator("code", has_text="c2")).click()
     page.wait_for_selector("text=/intent 0.59; under the threshold, and wrong without it")
 
 
@@ -168,3 +133,35 @@ def test_the_comparison_shows_names_as_text_and_leads_to_each_report(project, op
     assert page.locator("img").count() == 0 and "Recommended: python:m.py:good" in page.locator("h2").first.inner_text()
     page.get_by_role("link", name="python:m.py:poor").click()
     page.wait_for_selector("h1 .fail")
+
+
+def test_the_terminal_leads_with_the_verdict_and_the_gates_and_keeps_the_rest_for_v(project):
+    gates = {"fine": {"metric": "accuracy", "versus": "baseline", "min": -0.5}, "red": {"metric": "accuracy", "min": 1}}
+    project.suite(gates=gates).run("--llm-update-baseline")
+    project.suite(answers=replies(10, wrong=[1]), gates=gates)
+
+    def closing_lines(*arguments):
+        text = project.run(*arguments).text.partition("= llm-contract =")[2].partition("report:")[0]
+        return [line.split()[0] for line in text.splitlines()[1:] if line]
+
+    plain = ["verdict:", "s.suite.yaml", "gate[red]", "gate[fine]", "lost"]
+    assert closing_lines() == plain
+    assert closing_lines("-v") == [*plain, "With", "constrained", "validity", "accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("gate", "named"),
+    [
+        ({"metric": "accuracy", "min": 0.1, "max": 0.2}, ["c2", "c3"]),
+        ({"metric": "accuracy", "min": 0.8, "max": 0.9}, ["c0", "c1"]),
+        ({"metric": "mean_tokens", "max": 1}, ["c3", "c2"]),
+        ({"metric": "mean_tokens", "min": 2}, ["c0", "c1"]),
+        ({"metric": "accuracy", "versus": "free", "min": 0, "confidence": 0.95}, []),
+    ],
+    ids=str,
+)
+def test_a_red_gate_names_only_the_cases_that_count_against_it(project, gate, named):
+    project.suite(numbered(4), arms=["constrained", "free"], gates={"g": gate, "all": {"metric": "accuracy"}})
+    reply = "Generation('{\"a\": %d}' % max(2, int(request.case_id[1])), tokens=int(request.case_id[1]))"
+    project.write("model.py", f"from pytest_llmcontract import Generation\nreply = lambda request: {reply}")
+    assert re.findall(r"(?m)^  (c\d)  ", project.run("-rN").assert_red().text) == named

@@ -44,7 +44,7 @@ def find_threshold(path: Path, limit: float, confidence: float, arm_name: str | 
                     "Add abstain: {at: POINTER, value: VALUE}"
                 )
             results = _graded(whole, run, arm.name)
-    if not any(each.withheld or (each.valid and not each.abstained) for each in results):
+    if not any(map(risk.has_an_answer, results)):
         raise UserError(
             "no graded case got an answer (a valid output that does not abstain), so no threshold can be found"
         )

@@ -40,7 +40,7 @@ class Prompt:
             raise place.error('prompt needs exactly one of "user", "messages" and "code"')
         if "code" in self.parts and len(self.parts) > 1:
             raise self.parts["code"].error(
-                f"\"code\" builds the whole prompt, so it cannot be used with \"{max(self.parts.keys() - {'code'})}\""
+                f'"code" builds the whole prompt, so it cannot be used with "{max(self.parts.keys() - {"code"})}"'
             )
         if "examples" in self.parts and "user" not in self.parts:
             raise self.parts["examples"].error("examples need a user template")

@@ -10,6 +10,7 @@ from pytest_llmcontract.gates.baseline_file import FORMAT, BaselineFile, Header,
 from pytest_llmcontract.gates.estimates import case_scores
 from pytest_llmcontract.gates.metrics import METRICS
 from pytest_llmcontract.generation.conditions import conditions
+from pytest_llmcontract.generation.prompt_outline import prompt_outline
 from pytest_llmcontract.grading.certainty import NO_PROBABILITY
 from pytest_llmcontract.grading.grader import Answer, Grader
 from pytest_llmcontract.grading.judge import AskJudge
@@ -43,6 +44,8 @@ class Baseline:
     """Its cases that are no longer in the suite."""
     below: float | None = None
     """The threshold that it was recorded under."""
+    prompt: Mapping[str, str] = field(default_factory=dict)
+    """The outline of the prompt that it was recorded with, if the file holds that."""
 
     def at_best(self, today: Sequence[Result]) -> list[Result]:
         """With each doubtful output taken as right, unless today's model wrote the same."""
@@ -103,6 +106,7 @@ def read_baseline(suite: Suite, arm: Arm, grader: Grader, ask_judge: AskJudge | 
         frozenset((row.case, row.sample) for row, r in invalid if row.valid is None and r.outcome == "invalid"),
         list(dict.fromkeys(row.case for row in own if row.case not in suite.by_id)),
         header.below.get(name),
+        header.prompts.get(name, {}),
     )
 
 
@@ -163,6 +167,7 @@ def write_baseline(
         arms={name: by_arm[name] for name in arms},
         align={name: arm.contract.align.value for name, arm in arms.items() if arm.contract.align.value},
         below={name: arm.contract.below for name, arm in arms.items() if arm.contract.below},
+        prompts={name: prompt_outline(arm, suite.cases) for name, arm in arms.items()},
     )
     write_file(baseline_path(suite), BaselineFile(header, [_row(suite, result) for result in kept]))
 

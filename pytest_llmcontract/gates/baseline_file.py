@@ -30,6 +30,8 @@ class Header(_Stored):
     """By arm, the rules under which its texts were written."""
     below: dict[str, float] = {}
     """By arm, the `abstain.below` that it had."""
+    prompts: dict[str, dict[str, str]] = {}
+    """By arm, the outline of its prompt."""
     rewritten: list[str] = []
     """The arms whose texts are in the caller's form, and not the model's own. Format 1 kept aligned outputs so."""
 

@@ -99,13 +99,17 @@ def decide(
     return worst_slice(gate, {name: _decide(gate, mine[name], theirs.get(name, [])) for name in sorted(mine)})
 
 
-def worst_slice(gate: GateConfig, slices: Mapping[str, GateResult]) -> GateResult:
+def worst_first(gate: GateConfig, slices: Mapping[str, GateResult]) -> list[str]:
     def rank(name: str) -> tuple[int, bool, bool, float]:
         verdict = slices[name]
         margin = bounds.margin(gate, verdict.value or 0)
         return _SEVERITY[verdict.verdict], bool(verdict.is_open), verdict.lacks_baseline, margin
 
-    worst = min(slices, key=rank)
+    return sorted(slices, key=rank)
+
+
+def worst_slice(gate: GateConfig, slices: Mapping[str, GateResult]) -> GateResult:
+    worst = worst_first(gate, slices)[0]
     return dataclasses.replace(slices[worst], slice=worst, slices=slices)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 
 from pytest_llmcontract.gates import bounds
-from pytest_llmcontract.gates.baseline import Baseline, as_right
-from pytest_llmcontract.gates.gate_result import counted, decide
+from pytest_llmcontract.gates.baseline import Baseline
+from pytest_llmcontract.gates.early import Unseen, decide_early
+from pytest_llmcontract.gates.gate_result import counted, decide, metric_of
+from pytest_llmcontract.gates.metrics import Exact
 from pytest_llmcontract.generation.conditions import conditions, differences
 from pytest_llmcontract.generation.generator import GenerationLog
 from pytest_llmcontract.loading.config import GateConfig
@@ -27,6 +29,7 @@ def find(
     recorded: Baseline,
     log: GenerationLog,
     possible_labels: Callable[[], Collection[str]],
+    unseen: Unseen | None,
 ) -> str | None:
     """The first, if there is any."""
     arm, twin = suite.arms[gate.arm or ""], suite.every_arm.get(other_side(gate) or "")
@@ -35,7 +38,7 @@ def find(
     if gate.versus == BASELINE:
         found = found or unfit_baseline(gate, results, others, recorded)
     if gate.versus and not (recorded.exists and recorded.below == arm.contract.below):
-        found = found or silenced_rival(gate, results, others)
+        found = found or silenced_rival(gate, results, others, unseen)
     if gate.label is not None:
         found = found or unknown_label(gate.label, [*results, *others], possible_labels)
     return found
@@ -66,12 +69,24 @@ def unfit_baseline(
     return None
 
 
-def silenced_rival(gate: GateConfig, results: Sequence[Result], others: Sequence[Result]) -> str | None:
+def silenced_rival(
+    gate: GateConfig, results: Sequence[Result], others: Sequence[Result], unseen: Unseen | None
+) -> str | None:
     """A threshold that suits one model may turn another's right answers into abstentions, and so hand it the win."""
-    if not (lost := sum(result.withheld == "correct" for result in counted(gate, others))):
-        return None
-    restored = ([as_right(each) if each.withheld == "correct" else each for each in side] for side in (results, others))
-    if decide(gate, results, others).red or not decide(gate, next(restored), next(restored)).red:
+    metric = metric_of(gate)
+
+    def credit(result: Result) -> Exact:
+        return (metric.parts(result) or [0])[0] if metric.parts else metric.scorer(result) or 0
+
+    def restored(result: Result) -> Result:
+        whole = result.without_threshold
+        return whole if whole and (whole.correct or credit(whole) > credit(result)) else result
+
+    def is_red(own: Sequence[Result], other: Sequence[Result]) -> bool:
+        return decide_early(gate, own, other, None, unseen).red
+
+    lost = sum(restored(result) is not result for result in counted(gate, others))
+    if not lost or is_red(results, others) or not is_red([*map(restored, results)], [*map(restored, others)]):
         return None
     return (
         f"the gate passes only because abstain.below turns {plural(lost, 'right answer')} of {gate.versus} into "

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_llmcontract.gates.estimates import cluster_of
+from pytest_llmcontract.gates.metrics import gave_an_answer
 from pytest_llmcontract.grading.certainty import probability_at
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.values import Result
@@ -55,11 +56,16 @@ class Point:
         return self.answers / self.outputs
 
 
+def has_an_answer(result: Result) -> bool:
+    """Whether the model gave one, even if today's threshold withholds it."""
+    return bool(result.withheld) or gave_an_answer(result)
+
+
 def risk_curve(results: Sequence[Result], at: Steps) -> list[Point]:
     """From the highest threshold that leaves an answer, down to 0. Empty if an answer has no probability."""
     graded = [result for result in results if result.role == "counted" and result.graded]
     answers: list[tuple[float, bool, str]] = []
-    for result in (each for each in graded if each.withheld or (each.valid and not each.abstained)):
+    for result in filter(has_an_answer, graded):
         if (probability := probability_at(at, result.value, result.probability, result.probabilities)) is None:
             return []
         answers.append((probability, (result.withheld or result.outcome) != "correct", cluster_of(result)))

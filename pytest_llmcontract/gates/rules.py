@@ -86,7 +86,7 @@ def _array_faults(contract: Contract, gate: GateConfig) -> Iterator[str]:
             yield str(error)
     kinds = [schemas.types(schemas.at(form.output.schema, steps)) for form in contract.forms]
     if all(each and "array" not in each for each in kinds):
-        yield f"{gate.metric} needs \"at\" to point to an array, and {gate.at or 'the whole output'} is not one"
+        yield f'{gate.metric} needs "at" to point to an array, and {gate.at or "the whole output"} is not one'
 
 
 def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
@@ -114,7 +114,7 @@ def _where_faults(suite: Suite, gate: GateConfig) -> Iterator[str]:
 def _option_faults(gate: GateConfig) -> Iterator[str]:
     if gate.at is not None:
         if gate.metric not in _TAKE_AT:
-            yield f"\"at\" works only with {', '.join(_TAKE_AT[:-1])} and {_TAKE_AT[-1]}"
+            yield f'"at" works only with {", ".join(_TAKE_AT[:-1])} and {_TAKE_AT[-1]}'
         try:
             if "*" in pointer.parse(gate.at) and gate.metric == "macro_f1":
                 yield 'macro_f1 needs one field, so "at" cannot have a *'

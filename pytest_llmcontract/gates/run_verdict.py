@@ -21,6 +21,10 @@ Status = Literal[
 Verdict = Literal["pass", "measured", "fail", "incomplete"]
 
 
+def case_name(case: str, arm: str) -> str:
+    return f"case[{case}-{arm}]"
+
+
 class ItemOutcome(NamedTuple):
     name: str
     kind: ItemKind

@@ -6,8 +6,8 @@ from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.support.files import digest
 from pytest_llmcontract.values import Json
 
-_WORDS = {"backend": "back end", "align": "alignment", "template": "template settings"}
-_WORDS |= {"tokenizer": "tokenizer or config"}
+WORDS = {"backend": "back end", "align": "alignment", "template": "template settings"}
+WORDS |= {"tokenizer": "tokenizer or config"}
 
 
 def conditions(arm: Arm, decoder: Mapping[str, Json]) -> dict[str, Json]:
@@ -25,4 +25,4 @@ def conditions(arm: Arm, decoder: Mapping[str, Json]) -> dict[str, Json]:
 
 
 def differences(now: Mapping[str, Json], before: Mapping[str, Json]) -> list[str]:
-    return [_WORDS.get(key, key) for key in {**now, **before} if now.get(key) != before.get(key)]
+    return [WORDS.get(key, key) for key in {**now, **before} if now.get(key) != before.get(key)]

@@ -31,6 +31,7 @@ class _Grading:
     case: Case
     verdicts: JudgeLookup
     arrays: Collection[str]
+    uses_threshold: bool = True
 
     @property
     def comparison(self) -> Comparison:
@@ -57,6 +58,15 @@ def grade(
     """`arrays` are the pointers at which items are counted."""
     form = contract.form(case.input, case.place)
     grading = _Grading(contract, form, case, verdicts, arrays if case.graded else ())
+    result = _graded(grading, generation, arm, sample)
+    if not result.withheld:
+        return result
+    whole = _graded(dataclasses.replace(grading, uses_threshold=False), generation, arm, sample)
+    return dataclasses.replace(result, without_threshold=whole)
+
+
+def _graded(grading: _Grading, generation: Generation, arm: str, sample: int) -> Result:
+    case, form = grading.case, grading.form
     answer_text = generation.text if generation.calls is None else generation.calls
     try:
         if generation.error is not None:
@@ -105,7 +115,13 @@ def _strictly(grading: _Grading, generation: Generation, text: str) -> ResultFie
         return {"outcome": "unparseable", "reason": str(error)}
     fields |= {"value": value, "probabilities": caller_probabilities(form, generation, written)}
     judged = _outcome(grading, value)
-    if form.abstain and form.abstain.below and "answer" in judged and not judged["abstained"]:
+    if (
+        grading.uses_threshold
+        and form.abstain
+        and form.abstain.below
+        and "answer" in judged
+        and not judged["abstained"]
+    ):
         probability = probability_at(form.abstain.at, value, generation.probability, fields["probabilities"])
         if probability is None:
             raise UserError(NO_PROBABILITY)

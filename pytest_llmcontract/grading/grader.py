@@ -69,6 +69,8 @@ class Grader:
         return [results[index] for index in range(len(answers))]
 
     def _completed(self, answer: Answer, result: Result) -> Result:
+        if result.without_threshold:
+            result = dataclasses.replace(result, without_threshold=self._completed(answer, result.without_threshold))
         if answer.attempts > 1 or answer.case.id in self.clusters:
             result = dataclasses.replace(result, attempts=answer.attempts, cluster=self.clusters.get(answer.case.id))
         if not self.metrics or result.outcome == "error" or not (result.valid or answer.is_last):

@@ -40,8 +40,10 @@ class Reporter:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            cause = report.longreprtext.strip().splitlines()[-1]
-            self._problems[self._config.rootpath / report.fspath] = f"{report.nodeid} could not be collected: {cause}"
+            text = report.longreprtext.strip()
+            # A suite's error is all message, and a Python file's ends a traceback.
+            cause = text if report.fspath.endswith(tuple(SUFFIXES)) else text.splitlines()[-1]
+            self._problems[self._config.rootpath / report.fspath] = f"{report.nodeid} did not load: {cause}"
         elif report.skipped:
             # As when a conftest.py skips its whole folder.
             skipped = self._config.rootpath / report.fspath
@@ -90,7 +92,7 @@ class Reporter:
                 self._problems.setdefault(path, str(error))
         report = run.conclude(ran, list(self._problems.values()))
         figures, out = summary(report), run.settings.out
-        self._lines += terminal.lines(report, figures)
+        self._lines += terminal.lines(report, figures, verbose=self._config.get_verbosity() > 0)
         write_results(out, report, figures, run.settings.root)
         self._lines.append((f"report: {Place(out / folder.HTML)}", None))
         _append_to_step_summary(out / folder.MARKDOWN)

@@ -1,105 +1,187 @@
-"""Closer looks at one arm's results: by slice, by field, and by abstention."""
+"""The page's tables: by metric, slice, field, class and tool. Each is sorted worst first, and leads to its cases."""
 
 import statistics
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
-from pytest_llmcontract.contract import operators
 from pytest_llmcontract.contract.outputs.protocol import Abstain
 from pytest_llmcontract.gates import estimates, metrics, risk
-from pytest_llmcontract.languages import pointer, schemas
+from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.languages.pointer import Steps
-from pytest_llmcontract.suite.suite import Suite
+from pytest_llmcontract.loading.config import GateConfig
+from pytest_llmcontract.report import phrases, tool_calls
+from pytest_llmcontract.report.culprits import counting_against
+from pytest_llmcontract.report.selections import Selections
+from pytest_llmcontract.report.summary import ArmFigures
+from pytest_llmcontract.support.text import plural, some
 from pytest_llmcontract.values import Json, Result
 
+ByArm = Mapping[str, Sequence[Result]]
+"""Each arm's counted results. The arm under test is first, and a baseline follows its arm."""
+Key = TypeVar("Key")
+
 _MOST_FIELDS = 40
-_MOST_CLASSES = 20
-_MOST_SLICES = 60
+_MOST_SLICES = 200
+_MOST_ROWS = 40
+_MOST_CLASSES = 500
+_MOST_CLASSES_IN_A_GRID = 20
+_ABSTENTION = ("abstained", "right", "wrong", "not valid")
 
 
-def _share(results: Sequence[Result], at: str | None = None) -> Json:
-    estimate = estimates.estimate(metrics.metric_named("accuracy", at), results)
-    return estimate and [float(estimate.value), estimate.n, *(estimate.interval() or ())]
-
-
-def slices(results: Sequence[Result]) -> dict[str, Json]:
-    """Accuracy for each value of each tag, but for tags that hardly repeat."""
-    groups: dict[str, dict[str, list[Result]]] = {}
+def _grouped(results: Iterable[Result], keys: Callable[[Result], Iterable[Key]]) -> dict[Key, list[Result]]:
+    groups: dict[Key, list[Result]] = defaultdict(list)
     for result in results:
-        for tag, values in result.tags.items():
-            for value in values:
-                groups.setdefault(tag, {}).setdefault(value, []).append(result)
-    kept = {tag: by_value for tag, by_value in groups.items() if len(by_value) <= _MOST_SLICES}
-    return {f"{tag} = {value}": _share(kept[tag][value]) for tag in sorted(kept) for value in sorted(kept[tag])}
+        for key in keys(result):
+            groups[key].append(result)
+    return groups
 
 
-def graded_fields(suite: Suite) -> list[Steps]:
-    """The places that cases grade, the most often graded first."""
-    if suite.tested.contract.score:
-        return []
-    counts = Counter(
-        steps for case in suite.cases if case.graded for steps in dict.fromkeys(operators.graded_places(case.expect))
-    )
-    return [steps for steps, _ in counts.most_common()]
+def metric_rows(by_arm: ByArm, figures: Mapping[str, ArmFigures], selections: Selections) -> list[list[Json]]:
+    def cell(name: str, text: str, results: Sequence[Result]) -> Json:
+        if name == "errors":
+            return selections.link(text, "errors", [result for result in results if result.outcome == "error"])
+        label = name.removeprefix("label ") if name.startswith("label ") else None
+        gate = GateConfig(metric=name) if label is None else GateConfig(metric="label_rate", label=label)
+        if text == "-" or not phrases.is_share(gate):
+            return text
+        title = f"outputs that count against {name}" if label is None else f"outputs with the {name}"
+        return selections.link(text, title, counting_against(gate, results, GateResult("measured", 0)))
+
+    return [
+        [name, *(cell(name, text, results) for text, results in zip(texts, by_arm.values(), strict=True))]
+        for name, *texts in phrases.metric_table(figures)[1:]
+    ]
 
 
-def ungraded_fields(suite: Suite) -> list[str]:
-    contract = suite.tested.contract
-    if contract.score or contract.execute or not contract.fixed_output or contract.has_tools:
-        return []
-    graded, found = graded_fields(suite), list[Steps]()
-    for steps, _ in schemas.places(contract.fixed_output.schema)[1:]:
-        if not any(pointer.overlaps(steps, other) for other in [*graded, *found]):
-            found.append(steps)
-    return list(map(pointer.spell, found))
-
-
-def fields(results: Sequence[Result], places: Sequence[Steps]) -> dict[str, Json]:
+def _accuracy(results: Sequence[Result], at: str | None, subject: str, selections: Selections) -> Json:
+    metric = metrics.metric_named("accuracy", at)
+    if not (estimate := estimates.estimate(metric, results)):
+        return None
+    scores = _grouped(results, lambda result: [metric.scorer(result)])
+    missed, counted = scores[0], scores[0] + scores[1]
     return {
-        pointer.spell(steps): {
-            "accuracy": _share(results, pointer.spell(steps)),
-            "confusion": _confusion(results, steps),
-        }
-        for steps in places[:_MOST_FIELDS]
+        "value": float(estimate.value),
+        "interval": estimate.interval(),
+        "missed": selections.link(f"{len(missed):,} missed", f"misses {subject}", missed),
+        "counted": selections.link(f"{len(counted):,}", f"graded outputs {subject}", counted),
     }
 
 
-def _confusion(results: Sequence[Result], steps: Steps) -> Json:
-    """Expected against predicted, for a field with few values."""
-    if "*" in steps:
-        return None
-    scorer = metrics.metric_named("accuracy", pointer.spell(steps)).scorer
-    pairs: Counter[tuple[str, str | None]] = Counter()
-    expected: set[str] = set()
+def _worst_first(rows: Iterable[list[Json]]) -> list[list[Json]]:
+    return sorted((row for row in rows if any(row[1:])), key=lambda row: row[1]["value"] if row[1] else 2)
+
+
+def slices(by_arm: ByArm, selections: Selections) -> Json:
+    """Accuracy for each value of each tag, but for tags that hardly repeat."""
+    arms = [
+        _grouped(results, lambda r: ((tag, value) for tag, values in r.tags.items() for value in values))
+        for results in by_arm.values()
+    ]
+    values: dict[str, set[str]] = defaultdict(set)
+    for tag, value in (key for arm in arms for key in arm):
+        values[tag].add(value)
+    left_out = [tag for tag in sorted(values) if len(values[tag]) > _MOST_SLICES]
+    names = {f"{tag} = {value}": (tag, value) for tag in values.keys() - left_out for value in values[tag]}
+    rows = (
+        [name, *(_accuracy(arm[names[name]], None, f"where {name}", selections) for arm in arms)]
+        for name in sorted(names)
+    )
+    note = f"Left out for having over {_MOST_SLICES} values: {some(left_out)}. The tag filter below has them all."
+    return {"rows": _worst_first(rows), "note": bool(left_out) and note}
+
+
+def fields(by_arm: ByArm, places: Sequence[Steps], selections: Selections) -> Json:
+    rows = (
+        [name, *(_accuracy(results, at, f"at {name}", selections) for results in by_arm.values())]
+        for at, name in map(_spelt, places[:_MOST_FIELDS])
+    )
+    rest = len(places) - _MOST_FIELDS
+    return {
+        "rows": _worst_first(rows),
+        "note": rest > 0 and f"Left out: {plural(rest, 'field')} that fewer cases grade.",
+    }
+
+
+def _spelt(steps: Steps) -> tuple[str, str]:
+    return pointer.spell(steps), pointer.spell(steps) or "(whole output)"
+
+
+def confusions(results: Sequence[Result], places: Sequence[Steps], selections: Selections) -> list[Json]:
+    found = (_confusion(results, steps, selections) for steps in places[:_MOST_FIELDS] if "*" not in steps)
+    return sorted(filter(None, found), key=lambda confusion: -confusion["errors"])
+
+
+def _confusion(results: Sequence[Result], steps: Steps, selections: Selections) -> Json:
+    """Expected against predicted, for a field whose values repeat."""
+    at, name = _spelt(steps)
+    scorer = metrics.metric_named("accuracy", at).scorer
+    by_class: dict[str, list[tuple[str | None, bool, Result]]] = defaultdict(list)
     for result in results:
         if (right := scorer(result)) is not None:
-            pairs[pair := estimates.classes(result, steps, right=bool(right))] += 1
-            expected.add(pair[0])
-            if len(expected) > _MOST_CLASSES:
+            wanted, got = estimates.classes(result, steps, right=bool(right))
+            by_class[wanted].append((got, bool(right), result))
+            if len(by_class) > _MOST_CLASSES:
                 return None
-    sizes = Counter(wanted for wanted, _ in pairs.elements())
-    if len(expected) < 2 or statistics.median(sizes.values()) < 2:
+    if len(by_class) < 2 or statistics.median(map(len, by_class.values())) < 2:
         return None
-    rows = sorted(expected)
-    cells: Counter[tuple[str, str]] = Counter()
-    for (wanted, got), count in pairs.items():
-        cells[wanted, "(not valid)" if got is None else got if got in expected else "(other)"] += count
-    columns = rows + sorted({got for _, got in cells} - expected)
-    return {
-        "rows": rows,
-        "columns": columns,
-        "counts": [[cells[row, column] for column in columns] for row in rows],
-    }
+    cells: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for wanted, outputs in by_class.items():
+        for got, right, result in outputs:
+            is_a_class = got in by_class and right == (got == wanted)
+            cells[wanted, "(not valid)" if got is None else got if is_a_class else "(other)"].append(result)
+
+    def link(wanted: str, got: str) -> Json:
+        own = cells.get((wanted, got), [])
+        return [len(own), selections.link(f"{len(own):,}", f"{name}: expected {wanted}, got {got}", own)]
+
+    mistakes = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: (-len(cells[pair]), pair))
+    confusion = {"name": name, "errors": sum(len(cells[pair]) for pair in mistakes)}
+    if len(by_class) > _MOST_CLASSES_IN_A_GRID:
+        return confusion | {"commonest": _first_rows([[*pair, link(*pair)[1]] for pair in mistakes])}
+    rows = sorted(by_class, key=lambda each: (len(cells.get((each, each), ())) / len(by_class[each]), each))
+    columns = rows + sorted({got for _, got in cells} - by_class.keys())
+    return confusion | {"rows": rows, "columns": columns, "cells": [[link(r, c) for c in columns] for r in rows]}
 
 
-def abstention(results: Sequence[Result]) -> dict[str, list[int]]:
-    """For each kind of case: how many abstained, were right, were wrong, and were not valid."""
-    table = {"should abstain": [0] * 4, "should answer": [0] * 4}
-    for result in results:
-        if result.should_abstain is not None:
-            column = 0 if result.abstained else 1 if result.correct else 2 if result.valid else 3
-            table["should abstain" if result.should_abstain else "should answer"][column] += 1
-    return table
+def _first_rows(rows: Sequence[list[Json]]) -> Json:
+    rest = len(rows) - _MOST_ROWS
+    return {"rows": rows[:_MOST_ROWS], "note": rest > 0 and f"Left out: {plural(rest, 'rarer row')}."}
+
+
+def abstention(by_arm: ByArm, selections: Selections) -> list[list[Json]]:
+    """For each arm and kind of case: how many abstained, were right, were wrong, and were not valid."""
+
+    def cell(result: Result) -> list[tuple[bool | None, int]]:
+        return [(result.should_abstain, 0 if result.abstained else 1 if result.correct else 2 if result.valid else 3)]
+
+    rows = []
+    for arm, results in by_arm.items():
+        cells = _grouped(results, cell)
+        for should, kind in ((True, "should abstain"), (False, "should answer")):
+            own = {what: cells[should, column] for column, what in enumerate(_ABSTENTION)}
+            links = (selections.link(len(each), f"{kind}: {what}", each) for what, each in own.items())
+            rows.append([arm, kind, *links])
+    return rows
+
+
+def tools(results: Sequence[Result], selections: Selections) -> Json:
+    taken, wrong = tool_calls.by_choice(results), tool_calls.by_wrong_argument(results)
+
+    def link(title: str, own: Sequence[Result], more: str = "") -> Json:
+        # An output is here once for each of its calls.
+        return selections.link(f"{len(own):,}{more}", title, list({id(result): result for result in own}.values()))
+
+    choices = [
+        [expected, called, link(f"expected {expected}, got {called}", own)]
+        for (expected, called), own in sorted(taken.items(), key=lambda item: item[0][0] == item[0][1])
+    ]
+    arguments = [
+        [tool, name, link(f"wrong {name} of {tool}", own, f" of {len(taken.get((tool, tool), ())):,}")]
+        for (tool, name), own in wrong.items()
+    ]
+    return {"taken": _first_rows(choices), "arguments": _first_rows(arguments)} if taken else None
 
 
 def risk_and_coverage(results: Sequence[Result], abstain: Abstain | None) -> Json:

@@ -9,9 +9,10 @@ from pytest_llmcontract.gates.early import Unseen
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.gates.locks.registration import Registration
-from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, decide_run
+from pytest_llmcontract.gates.run_verdict import ItemOutcome, RunVerdict, Verdict, case_name, decide_run
 from pytest_llmcontract.generation.conditions import conditions, differences
 from pytest_llmcontract.generation.generator import CaseArm, GenerationLog, LocalWork
+from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.suite.arm import baseline_arm
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Json, Model, Result
@@ -79,8 +80,34 @@ class SuiteReport:
         }
 
     @cached_property
+    def decided_gates(self) -> list[tuple[str, GateConfig, GateResult]]:
+        """The red ones first."""
+        gates = [(name, gate, self.gates[name]) for name, gate in self.suite.gates.items() if name in self.gates]
+        return sorted(gates, key=lambda each: not each[2].red)
+
+    @cached_property
     def failures(self) -> list[ItemOutcome]:
         return sorted(outcome for outcome in self.outcomes if outcome.red)
+
+    @cached_property
+    def shared_errors(self) -> dict[str, dict[str, list[Result]]]:
+        """By its words and then by arm, each error that is a whole model's or that several outputs ended in."""
+        errors: dict[str, list[Result]] = {}
+        for result in (result for result in self.fresh if result.outcome == "error" and result.role != "excluded"):
+            errors.setdefault(result.reason or "", []).append(result)
+        shared: dict[str, dict[str, list[Result]]] = {}
+        for reason, results in errors.items():
+            if len(results) > 1 or (results[0].case, results[0].arm) in self.log.failed_models:
+                for result in results:
+                    shared.setdefault(reason, {}).setdefault(result.arm, []).append(result)
+        return shared
+
+    @cached_property
+    def own_failures(self) -> list[ItemOutcome]:
+        """The failures that say more than a shared error does."""
+        by_arm = [own for arms in self.shared_errors.values() for own in arms.values()]
+        cases = {case_name(result.case, result.arm) for own in by_arm for result in own}
+        return [each for each in self.failures if each.name not in cases and each.message not in self.shared_errors]
 
     @cached_property
     def not_run(self) -> list[ItemOutcome]:

@@ -2,44 +2,58 @@
 
 import importlib.util
 import io
-import json
 from functools import cache
 from importlib import resources
-from itertools import chain
 from pathlib import Path
 
-from pytest_llmcontract.contract.messages import as_text
-from pytest_llmcontract.gates import bounds
-from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.gates import bounds, gate_result
+from pytest_llmcontract.gates.gate_result import GateResult
+from pytest_llmcontract.gates.run_verdict import case_name
 from pytest_llmcontract.report import breakdown, phrases
+from pytest_llmcontract.report.case_list import case_list, results_by_case
+from pytest_llmcontract.report.changes import changes
+from pytest_llmcontract.report.culprits import counting_against
 from pytest_llmcontract.report.data import RunReport, SuiteReport
-from pytest_llmcontract.report.summary import SuiteSummary, Summary
-from pytest_llmcontract.suite.arm import Arm
-from pytest_llmcontract.values import Case, Json, Result
+from pytest_llmcontract.report.graded_fields import graded_fields
+from pytest_llmcontract.report.selections import Selections
+from pytest_llmcontract.report.summary import ArmFigures, SuiteSummary, Summary, arm_figures
+from pytest_llmcontract.suite.arm import baseline_arm
+from pytest_llmcontract.support.files import COMPACT
+from pytest_llmcontract.support.text import plural
+from pytest_llmcontract.values import Json, Result
 
-_COMPACT = json.JSONEncoder(separators=(",", ":"))
+_SCRIPTS = ("differences.js", "address.js", "cases.js", "case_browser.js", "gates.js", "tables.js", "main.js")
+_SHOWN_FAILURES = 20
 
 
 def render(run: RunReport, summary: Summary) -> bytes:
     suites = [_suite(report, figures) for report, figures in zip(run.suites, summary["suites"], strict=True)]
-    return page(
-        run.verdict, {"verdict": run.verdict, "problems": run.problems, "suites": suites}, "cases.js", "main.js"
-    )
+    data = {
+        "verdict": run.verdict,
+        "isRed": bool(run.decision.exit_code),
+        "why": phrases.why_measured(run),
+        "problems": run.problems,
+        "suites": suites,
+    }
+    return page(run.verdict, data, *_SCRIPTS, plots=any(arm["risk"] for suite in suites for arm in suite["arms"]))
 
 
-def page(verdict: str, data: Json, *scripts: str) -> bytes:
+def page(verdict: str, data: Json, *scripts: str, plots: bool = True) -> bytes:
+    """Plotly is 5 MB, so a page with no plots goes without it."""
+
     def read(name: str) -> str:
         return (resources.files(__package__) / "page" / name).read_text("utf-8")
 
     parts = {"style": read("style.css"), "scripts": "\n".join(map(read, ("elements.js", "charts.js", *scripts)))}
     before, after = (
-        half.format(verdict=verdict, plotly=_plotly(), **parts) for half in read("page.html").split("{data}")
+        half.format(verdict=verdict, plotly=_plotly() if plots else "", **parts)
+        for half in read("page.html").split("{data}")
     )
     # With no "<" left in it, nothing in the data can end its element.
     # Joined as text, it would take several bytes a character, since Plotly's source is not all ASCII.
     file = io.BytesIO()
     file.write(before.encode())
-    file.writelines(piece.replace("<", "\\u003c").encode() for piece in _COMPACT.iterencode(data))
+    file.writelines(piece.replace("<", "\\u003c").encode() for piece in COMPACT.iterencode(data))
     file.write(after.encode())
     return file.getvalue()
 
@@ -52,109 +66,115 @@ def _plotly() -> str:
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
 
 
-def _suite(report: SuiteReport, figures: SuiteSummary) -> Json:
-    suite = report.suite
-    places = breakdown.graded_fields(suite)
+def _suite(report: SuiteReport, summary: SuiteSummary) -> Json:
+    suite, by_case = report.suite, results_by_case(report)
+    selections, places = Selections(by_case), graded_fields(suite)
+    by_arm: dict[str, list[Result]] = {}
+    figures: dict[str, ArmFigures] = {}
     arms = []
     for name, arm in suite.arms.items():
-        counted = [result for result in report.decided_on(name) if result.role == "counted"]
+        own, before = (
+            [result for result in report.decided_on(each) if result.role == "counted" and result.case in by_case]
+            for each in (name, baseline_arm(name))
+        )
+        by_arm[name], figures[name] = own, summary["arms"][name]
         arms.append(
             {
                 "name": name,
-                "outcomes": figures["arms"][name]["outcomes"],
-                "conditions": figures["arms"][name]["conditions"],
-                "baseline": report.baseline_conditions(name),
-                "slices": breakdown.slices(counted),
-                "fields": breakdown.fields(counted, places),
-                "abstention": arm.contract.can_abstain and breakdown.abstention(counted),
-                "risk": breakdown.risk_and_coverage(counted, arm.contract.abstain),
-                "tools": figures["arms"][name].get("tools"),
+                "outcomes": figures[name]["outcomes"],
+                "confusions": breakdown.confusions(own, places, selections),
+                "risk": breakdown.risk_and_coverage(own, arm.contract.abstain),
+                "tools": "tools" in figures[name] and breakdown.tools(own, selections),
             }
         )
+        if before:
+            old = baseline_arm(name)
+            by_arm[old], figures[old] = before, arm_figures(before, figures[name]["metrics"])
+            arms.append({"name": old, "baselineOf": name, "outcomes": figures[old]["outcomes"], "risk": None})
+    abstaining = {name: own for name, own in by_arm.items() if "abstain_recall" in figures[name]["metrics"]}
     return {
         "path": report.path,
-        "line": phrases.run_line(report),
-        "gates": [_gate(report, name) for name in suite.gates if name in report.gates],
-        "failures": {
-            each.name: each.message for each in report.failures if each.kind != "gate" or each.status == "error"
-        },
-        "stop": phrases.stop_line(report),
-        "notRun": [outcome.name for outcome in report.not_run],
         "verdict": report.verdict,
-        "notes": [*map(phrases.judge_line, report.judge_errors), *phrases.machine_lines(report), *report.notes],
-        "metrics": phrases.metric_table(figures),
+        "line": phrases.run_line(report),
+        "stop": phrases.stop_line(report),
+        "notRun": report.not_run and phrases.not_run_line(report),
+        "errors": [
+            [
+                reason,
+                [selections.link(f"{plural(len(own), 'output')} of {arm}", reason, own) for arm, own in by.items()],
+            ]
+            for reason, by in report.shared_errors.items()
+        ],
+        "gates": [_gate(report, name, selections) for name, _, _ in report.decided_gates],
+        **_failures(report, selections),
+        "notes": [*map(phrases.judge_line, report.judge_errors), *report.notes, *phrases.machine_lines(report)],
         "arms": arms,
-        **_cases(report),
+        "metrics": breakdown.metric_rows(by_arm, figures, selections),
+        "slices": breakdown.slices(by_arm, selections),
+        "fields": breakdown.fields(by_arm, places, selections),
+        "abstention": breakdown.abstention(abstaining, selections),
+        "changes": list(filter(None, (changes(report, name) for name in suite.arms))),
+        "selections": selections.by_key,
+        **case_list(report, by_case),
     }
 
 
-def _gate(report: SuiteReport, name: str) -> Json:
+def _failures(report: SuiteReport, selections: Selections) -> Json:
+    """The failed tests that neither a gate nor a shared error already shows."""
+    failed = [each for each in report.own_failures if each.kind != "gate" or each.status == "error"]
+    names = {each.name for each in failed}
+    outputs = [each for each in report.fresh if each.missed and case_name(each.case, each.arm) in names]
+    views = {case_name(each.case, each.arm): {"arm": each.arm, "case": each.case} for each in outputs}
+    tested = [each for each in outputs if each.arm == report.suite.tested.name]
+    failed.sort(key=lambda each: each.kind == "case")
+    rest = len(failed) - _SHOWN_FAILURES
+    return {
+        "failures": [[each.name, each.message, views.get(each.name)] for each in failed[:_SHOWN_FAILURES]],
+        "moreFailures": rest > 0
+        and [
+            f"{plural(rest, 'more test')} failed.",
+            tested and selections.link("Show all the cases that failed", "failed tests", tested),
+        ],
+    }
+
+
+def _gate(report: SuiteReport, name: str, selections: Selections) -> Json:
     gate, verdict = report.suite.gates[name], report.gates[name]
+    counted = gate_result.counted(gate, report.decided_on(gate.arm or ""))
+    slices = gate_result.by_slice(gate, counted) if verdict.slices else {"": counted}
+
+    def point(key: str, result: GateResult) -> Json:
+        own, subject = slices.get(key, []), f"gate[{name}]" + f" where {gate.each} = {key}" * bool(verdict.slices)
+
+        def link(text: str, title: str, outputs: list[Result]) -> Json:
+            cases = plural(len({each.case for each in outputs}), "case")
+            return outputs and selections.link(f"{cases} {text}", f"{subject}: {title}", outputs)
+
+        gained, lost = set(result.gained_cases), set(result.lost_cases)
+        against = counting_against(gate, own, result)
+        is_what_was_lost = {each.case for each in against} == lost
+        links = [
+            not is_what_was_lost and link("against it", "the cases against it", against),
+            link("lost", "lost", [each for each in own if each.case in lost]),
+            link("gained", "gained", [each for each in own if each.case in gained]),
+        ]
+        return {
+            "name": f"{gate.each} = {key}" * bool(verdict.slices),
+            "verdict": result.verdict,
+            "figures": phrases.gate_figures(gate, result),
+            "reason": key != verdict.slice and bool(verdict.slices) and phrases.reason(report, result),
+            "interval": None if result.value is None else [result.value, result.low, result.high],
+            "links": list(filter(None, links)),
+        }
+
     points = verdict.slices or {"": verdict}
     return {
         "name": name,
         "verdict": verdict.verdict,
         "figures": phrases.gate_figures(gate, verdict),
-        "remarks": phrases.gate_remarks(report, name, verdict),
+        "remarks": [*phrases.gate_remarks(report, name, verdict), *phrases.power_lines(verdict)],
         "share": phrases.is_share(gate),
         "paired": bool(gate.versus),
         "bounds": {key: float(limit) for key, limit in bounds.bounds(gate).items()},
-        "points": [[key, v.verdict, v.value, v.low, v.high] for key, v in points.items() if v.value is not None],
-        "gained": list({case: None for v in points.values() for case in v.gained_cases}),
-        "lost": list({case: None for v in points.values() for case in v.lost_cases}),
-        "against": [result.case for result in phrases.culprits(report, name, verdict)] if verdict.red else [],
-    }
-
-
-def _cases(report: SuiteReport) -> Json:
-    """Each distinct message is held once, since prompts are mostly the same."""
-    messages: dict[tuple[str, str], int] = {}
-    offers: dict[int, str] = {}
-
-    def prompt(arm: Arm, case: Case) -> list[int]:
-        turns = [(message["role"], as_text(message)) for message in arm.messages(case)]
-        if tools := arm.contract.form(case.input, case.place).tools:
-            if id(tools) not in offers:
-                offers[id(tools)] = "\n".join(map(jsontext.dumps, tools.definitions))
-            turns.insert(0, ("tools", offers[id(tools)]))
-        return [messages.setdefault(turn, len(messages)) for turn in turns]
-
-    suite, by_case = report.suite, dict[str, list[Result]]()
-    spared = report.stop.not_needed if report.stop else ()
-    for result in chain.from_iterable(report.results.values()):
-        if (result.case, suite.tested.name) not in spared:
-            by_case.setdefault(result.case, []).append(result)
-    cases = []
-    for name, results in by_case.items():
-        case, arms = suite.by_id[name], (suite.arms.get(result.arm) for result in results if not result.sample)
-        shown = {
-            "id": name,
-            "input": jsontext.dumps(case.input),
-            "expect": jsontext.dumps(case.expect) if case.graded else None,
-            "outputs": list(map(_output, results)),
-            "tags": results[0].tags,
-            "role": case.role,
-            "reason": case.reason,
-            "prompts": {arm.name: prompt(arm, case) for arm in arms if arm and arm.model},
-        }
-        # As text, a case takes a fifth of the memory.
-        cases.append(_COMPACT.encode(shown))
-    return {"cases": cases, "messages": list(messages), "rerun": report.rerun}
-
-
-def _output(result: Result) -> Json:
-    optional = {
-        "sample": result.sample,
-        "abstained": result.abstained,
-        "label": result.label,
-        "reason": result.reason,
-        "mismatches": [[m.pointer, m.expected, m.actual] for m in result.mismatches],
-        "thinking": result.thinking,
-        "calls": result.calls not in (result.text, "[]") and result.calls,
-        "trace": result.trace,
-        "attempts": result.attempts > 1 and result.attempts,
-        "measures": phrases.measures(result),
-    }
-    return {"arm": result.arm, "outcome": result.outcome, "text": result.text} | {
-        k: v for k, v in optional.items() if v
+        "points": [point(key, points[key]) for key in gate_result.worst_first(gate, points)],
     }

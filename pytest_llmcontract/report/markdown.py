@@ -15,7 +15,10 @@ _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❌", "measured": "📏
 
 
 def render(run: RunReport, summary: Summary) -> str:
-    blocks = [f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}", *map(code, run.problems)]
+    blocks = [
+        f"## {_MARKS[run.verdict]} LLM contract: {run.verdict}",
+        *(f"❌ **Did not run:** {code(each)}" for each in run.problems),
+    ]
     pairs = zip(run.suites, summary["suites"], strict=True)
     for report, figures in sorted(pairs, key=lambda pair: not pair[0].failures):
         blocks += _suite(report, figures)
@@ -31,22 +34,22 @@ def render(run: RunReport, summary: Summary) -> str:
 def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
     yield f"### {_MARKS[report.verdict]} {code(report.path)}"
     yield code(phrases.run_line(report))
-    gates = [(name, gate, report.gates[name]) for name, gate in report.suite.gates.items() if name in report.gates]
-    if gates:
+    yield from (f"**Error:** {code(line)}" for line in phrases.error_lines(report)[:_SHOWN])
+    if gates := report.decided_gates:
         rows = [[cell(n), f"{_MARKS[v.verdict]} {v.verdict}", cell(phrases.gate_figures(g, v))] for n, g, v in gates]
         yield table([["Gate", "Verdict", "Figures"], *rows])
         yield from (code(f"{n}: {v.reason}") for n, _, v in gates if v.verdict == "pass" and v.reason)
-    for failure in sorted(report.failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
+    for failure in sorted(report.own_failures, key=lambda outcome: outcome.kind != "gate")[:_SHOWN]:
         yield f"**Failed:** {code(failure.name)}\n\n" + "\n".join(
             f"- {code(line)}" for line in failure.message.splitlines()[:20] if line.strip()
         )
-    if len(report.failures) > _SHOWN:
-        yield f"{len(report.failures) - _SHOWN:,} more failures are in `report.html`."
+    if len(report.own_failures) > _SHOWN:
+        yield f"{len(report.own_failures) - _SHOWN:,} more failures are in `report.html`."
     if line := phrases.stop_line(report):
         yield code(line)
     if report.not_run:
         yield f"**Did not run:** {code(some(outcome.name for outcome in report.not_run))}"
-    if len(rows := phrases.metric_table(figures)) > 1:
+    if len(rows := phrases.metric_table(figures["arms"])) > 1:
         header = ["Metric", *map(cell, rows[0][1:])]
         yield table([header, *([cell(name), *cells] for name, *cells in rows[1:])])
     yield from map(code, phrases.detail_lines(report, figures))

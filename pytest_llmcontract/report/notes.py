@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_llmcontract.gates.locks.registration import Registration
 from pytest_llmcontract.generation.generator import GenerationLog
-from pytest_llmcontract.report.breakdown import ungraded_fields
+from pytest_llmcontract.report.graded_fields import ungraded_fields
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.support.text import plural, some
 

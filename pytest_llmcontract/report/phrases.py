@@ -9,7 +9,7 @@ from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
-from pytest_llmcontract.report.summary import MetricFigures, SuiteSummary
+from pytest_llmcontract.report.summary import ArmFigures, MetricFigures, SuiteSummary
 from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF
 from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Result
@@ -17,7 +17,10 @@ from pytest_llmcontract.values import Result
 _PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1", "statistic")
 _PARTS = {"precision": "items", "recall": "items", "f1": "items", "field_accuracy": "fields"}
 _UNITS = {"latency_p50": " s", "latency_p95": " s"}
+_COMMONEST_LABELS = 20
 _DULL = {"truncation_rate": 0, "override_rate": 0, "mean_attempts": 1}
+_OFTEN_EQUALS = {"parse_rate": "validity"}
+_OFTEN_EQUALS |= dict.fromkeys(("correct_given_valid", "recoverable_accuracy", "field_accuracy"), "accuracy")
 
 
 def is_share(gate: GateConfig) -> bool:
@@ -103,7 +106,7 @@ def gate_line(name: str, gate: GateConfig, verdict: GateResult) -> str:
 
 def gate_remarks(report: SuiteReport, name: str, verdict: GateResult) -> list[str]:
     gate = report.suite.gates[name]
-    remarks = [verdict.reason] if verdict.reason else []
+    remarks = list(filter(None, [reason(report, verdict)]))
     paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
     changed = report.changed_since_baseline(gate.arm or "") if gate.versus == BASELINE else None
     if changed is not None:
@@ -112,30 +115,37 @@ def gate_remarks(report: SuiteReport, name: str, verdict: GateResult) -> list[st
     if gate.versus == BASELINE and (departed := report.recorded.get(gate.arm or "", Baseline()).departed):
         have = "has" if len(departed) == 1 else "have"
         remarks.append(f"{plural(len(departed), 'case')} of the baseline {have} left the suite: {some(departed)}.")
-    if verdict.p is not None:
-        drop = verdict.detectable_drop
-        size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
-        remarks.append(f"With {plural(verdict.n, 'case')}, this suite can detect {size}.")
-    others = [(key, each) for key, each in verdict.slices.items() if each.red and key != verdict.slice]
-    return remarks + [f"also {gate.each}={key}: {each.reason or gate_figures(gate, each)}" for key, each in others[:5]]
+    return remarks
+
+
+def reason(report: SuiteReport, verdict: GateResult) -> str | None:
+    """Without the words of an error that many outputs share, since each report gives those once."""
+    start, _, error = (verdict.reason or "").partition('": ')
+    return f'{start}"' if error and error in report.shared_errors else verdict.reason
+
+
+def power_lines(verdict: GateResult) -> list[str]:
+    drop = verdict.detectable_drop
+    size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
+    return [] if verdict.p is None else [f"With {plural(verdict.n, 'case')}, this suite can detect {size}."]
+
+
+def other_red_slices(report: SuiteReport, name: str, verdict: GateResult) -> list[str]:
+    gate, slices = report.suite.gates[name], verdict.slices
+    red = [key for key in gate_result.worst_first(gate, slices) if slices[key].red and key != verdict.slice]
+    lines = [f"also {gate.each}={key}: {reason(report, slices[key]) or gate_figures(gate, slices[key])}" for key in red]
+    return lines[:5] + [f"and {plural(len(lines) - 5, 'more red slice')}"] * (len(lines) > 5)
+
+
+def error_lines(report: SuiteReport) -> list[str]:
+    return [
+        f"{plural(sum(map(len, by_arm.values())), 'output')} ended in this error: {error}"
+        for error, by_arm in report.shared_errors.items()
+    ]
 
 
 def _p(p: float) -> str:
     return f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}"
-
-
-def culprits(report: SuiteReport, name: str, verdict: GateResult) -> list[Result]:
-    """One output from each case that counts against the gate."""
-    gate = report.suite.gates[name]
-    results = gate_result.counted(gate, report.decided_on(gate.arm or ""), verdict.slice)
-    metric, limits = gate_result.metric_of(gate), bounds.bounds(gate)
-    scorer, has_only_a_cap = metric.scorer, bool(limits) and not limits.keys() & set(bounds.LOWER)
-    too_high = bool(metric.statistic) or (gate.metric != "regressions" and has_only_a_cap)
-    if too_high:
-        results.sort(key=lambda result: scorer(result) or 0, reverse=True)
-    against = [r for r in results if r.outcome == "error" or (scorer(r) is not None and bool(scorer(r)) == too_high)]
-    flipped = set(verdict.gained_cases if too_high else verdict.lost_cases)
-    return list({r.case: r for r in reversed(against) if not flipped or r.case in flipped}.values())[::-1]
 
 
 def measures(result: Result) -> str:
@@ -160,9 +170,10 @@ def miss_lines(result: Result) -> Sequence[str]:
     return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
 
 
-def gate_failure(report: SuiteReport, name: str, verdict: GateResult, page: str, shown: int = 5) -> str:
-    lines = gate_remarks(report, name, verdict)
-    against = culprits(report, name, verdict) if verdict.value is not None else []
+def gate_failure(
+    report: SuiteReport, name: str, verdict: GateResult, against: Sequence[Result], page: str, shown: int = 5
+) -> str:
+    lines = [*gate_remarks(report, name, verdict), *power_lines(verdict), *other_red_slices(report, name, verdict)]
     for result in against[:shown]:
         measured = f"  ({measures(result)})" if report.suite.gates[name].metric in MEASURE_OF else ""
         lines += [f"{result.case}  {line}{measured}" for line in miss_lines(result)[:3]]
@@ -195,7 +206,7 @@ def run_line(report: SuiteReport) -> str:
 def stop_line(report: SuiteReport) -> str | None:
     if not (report.stop and (spared := report.cases["not_needed"])):
         return None
-    sample = "a random sample" if report.suite.config.stop_early else "the first cases alone, which are no sample"
+    sample = "a random sample" if report.suite.config.stop_early else "the first cases only, not a random sample"
     return (
         f"stopped early, since {why_it_stopped(report.stop)}: {plural(spared, 'case')} not needed. "
         f"The figures are of {sample}."
@@ -203,7 +214,7 @@ def stop_line(report: SuiteReport) -> str | None:
 
 
 def why_it_stopped(stop: EarlyStop) -> str:
-    return f"gate[{stop.red_gate}] was surely red" if stop.red_gate else "every gate was settled"
+    return f"gate[{stop.red_gate}] could no longer pass" if stop.red_gate else "every gate was settled"
 
 
 def _registered(report: SuiteReport) -> str:
@@ -211,26 +222,28 @@ def _registered(report: SuiteReport) -> str:
         return "not registered"
     if report.registration is None:
         return "registration not checked"
-    return "registered" if report.is_registered else "not the registered exam"
+    return "registered" if report.is_registered else "does not match its lock"
 
 
 def not_run_line(report: SuiteReport) -> str:
     """Names first the items that the user did not leave out, since those make the run red."""
     lost = [outcome.name for outcome in report.not_run if outcome.status == "not_run"]
     names = lost or [outcome.name for outcome in report.not_run]
-    line = f"{plural(len(names), 'item')} that the verdict needs did not run: {some(names, 3)}"
-    advice = ". If pytest did not collect the suite's file, name it. To leave an item out, deselect it, not skip it."
+    line = f"{plural(len(names), 'test')} that the verdict needs did not run: {some(names, 3)}"
+    advice = ". If pytest did not collect the suite's file, name it. To leave a test out, deselect it with -k."
     return line + advice * (bool(lost) and not report.failures)
 
 
 def verdict_line(run: RunReport) -> str:
-    first = any(outcome.status == "first_baseline" for report in run.suites for outcome in report.outcomes)
-    why = (
-        "the first baseline was recorded, and nothing was compared with it"
-        if first
-        else "some outputs missed, and no gate has a bound"
-    )
-    return f"verdict: {run.verdict.upper()}" + f" ({why})" * (run.verdict == "measured")
+    return f"verdict: {run.verdict.upper()}" + (f" ({why})" if (why := why_measured(run)) else "")
+
+
+def why_measured(run: RunReport) -> str | None:
+    if run.verdict != "measured":
+        return None
+    if any(outcome.status == "first_baseline" for report in run.suites for outcome in report.outcomes):
+        return "the first baseline was recorded, and nothing was compared with it"
+    return "some outputs missed, and no gate has a bound"
 
 
 def judge_line(errors: JudgeErrors) -> str:
@@ -268,14 +281,12 @@ def detail_lines(report: SuiteReport, figures: SuiteSummary) -> list[str]:
     return lines
 
 
-def _says_the_same(metrics: Mapping[str, MetricFigures]) -> bool:
-    """With one field, its accuracy is the output's."""
-    return "field_accuracy" not in metrics or metrics["field_accuracy"]["value"] == metrics["accuracy"]["value"]
+def _repeats_another(name: str, metrics: Mapping[str, MetricFigures]) -> bool:
+    return name not in metrics or metrics[name]["value"] == metrics[_OFTEN_EQUALS[name]]["value"]
 
 
-def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
+def metric_table(arms: Mapping[str, ArmFigures]) -> list[list[str]]:
     """A header of arms, and a row for each metric that has something to say."""
-    arms = suite_summary["arms"]
     rows = [["", *arms]]
     for name in {name: None for arm in arms.values() for name in arm["metrics"]}:
         entries = [arm["metrics"].get(name) for arm in arms.values()]
@@ -283,11 +294,12 @@ def metric_table(suite_summary: SuiteSummary) -> list[list[str]]:
             "abstain_recall" in arm["metrics"] for arm in arms.values()
         ):
             continue
-        if name == "field_accuracy" and all(_says_the_same(arm["metrics"]) for arm in arms.values()):
+        if name in _OFTEN_EQUALS and all(_repeats_another(name, arm["metrics"]) for arm in arms.values()):
             continue
         if {entry["value"] for entry in entries if entry} - {None, _DULL.get(name)}:
             rows.append([name, *(metric_text(name, entry) for entry in entries)])
-    for label in sorted({label for arm in arms.values() for label in arm["labels"]}):
+    labels = [(-(entry["value"] or 0), label) for arm in arms.values() for label, entry in arm["labels"].items()]
+    for label in list(dict.fromkeys(label for _, label in sorted(labels)))[:_COMMONEST_LABELS]:
         rows.append(
             [
                 f"label {label}",

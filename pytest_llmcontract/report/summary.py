@@ -22,7 +22,11 @@ from pytest_llmcontract.values import VALID_OUTCOMES, ItemCounts, Json, Mismatch
 
 _FIXED_KEYS = ("case", "arm", "sample", "text", "value", "outcome", "abstained", "label")
 _BLANK = Result("", "", 0, "", "error")
-_OPTIONAL = [(f.name, getattr(_BLANK, f.name)) for f in dataclasses.fields(Result) if f.name not in _FIXED_KEYS]
+_OPTIONAL = [
+    (f.name, getattr(_BLANK, f.name))
+    for f in dataclasses.fields(Result)
+    if f.name not in (*_FIXED_KEYS, "without_threshold")
+]
 _NEED_AN_ARGUMENT = ("macro_f1", "label_rate", "regressions", *ITEM_METRICS)
 
 
@@ -140,11 +144,14 @@ def arm_figures(results: Sequence[Result], names: Iterable[str]) -> ArmFigures:
     counted = [result for result in results if result.role == "counted"]
     outside = sorted({name for result in counted for name in result.measures})
     outcomes = Counter(result.outcome for result in counted)
-    labels = sorted({result.label for result in counted if result.label is not None})
+    labels = Counter(result.label for result in counted if result.label is not None)
+    # A label's figures follow from its count alone, and a scorer may give thousands of labels.
+    by_count = {count: label for label, count in labels.items()}
+    entries = {count: _entry(metrics.metric_named("label_rate", label=by_count[count]), counted) for count in by_count}
     return {
         "outcomes": {outcome: outcomes[outcome] for outcome in typing.get_args(Outcome)},
         "metrics": {name: _entry(metrics.metric_named(name), counted) for name in dict.fromkeys([*names, *outside])},
-        "labels": {label: _entry(metrics.metric_named("label_rate", label=label), counted) for label in labels},
+        "labels": {label: entries[labels[label]] for label in sorted(labels)},
     }
 
 

@@ -13,29 +13,41 @@ Line = tuple[str, str | None]
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "red", "incomplete": "yellow", "measured": "yellow"}
 _WIDTH = 120
+_SHOWN_ERRORS = 5
 
 
-def lines(run: RunReport, summary: Summary) -> Iterator[Line]:
-    for report, figures in zip(run.suites, summary["suites"], strict=True):
-        yield f"{report.path}  {phrases.run_line(report)}", "bold"
-        yield from ((f"  {line}", None) for line in _table(phrases.metric_table(figures)))
-        yield from ((f"  {line}", None) for line in phrases.detail_lines(report, figures))
-        yield from _verdicts(report)
-        yield "", None
-    yield from ((problem, "red") for problem in run.problems)
+def lines(run: RunReport, summary: Summary, *, verbose: bool) -> Iterator[Line]:
     yield phrases.verdict_line(run), "red" if run.decision.exit_code else _COLOURS[run.verdict]
+    yield from ((line, "red") for problem in run.problems for line in problem.splitlines())
+    for report, figures in zip(run.suites, summary["suites"], strict=True):
+        yield "", None
+        yield f"{report.path}  {phrases.run_line(report)}", "bold"
+        yield from ((f"  {line}", "red") for line in phrases.error_lines(report)[:_SHOWN_ERRORS])
+        yield from _gates(report, verbose=verbose)
+        yield from _other_checks(report)
+        if verbose:
+            details = [*_table(phrases.metric_table(figures["arms"])), *phrases.detail_lines(report, figures)]
+            yield from ((f"  {line}", None) for line in details)
+    yield "", None
 
 
-def _verdicts(report: SuiteReport) -> Iterator[Line]:
-    for name, gate in report.suite.gates.items():
-        if verdict := report.gates.get(name):
-            yield (
-                f"  {phrases.gate_line(name, gate, verdict)}",
-                None if verdict.verdict == "measured" else _COLOURS[verdict.verdict],
-            )
-            if verdict.red or verdict.reason or gate.versus == BASELINE:
-                yield from ((f"    {remark}", None) for remark in phrases.gate_remarks(report, name, verdict))
-    if failed := [outcome.name for outcome in report.failures if outcome.kind not in ("gate", "baseline_update")]:
+def _gates(report: SuiteReport, *, verbose: bool) -> Iterator[Line]:
+    for name, gate, verdict in report.decided_gates:
+        yield (
+            f"  {phrases.gate_line(name, gate, verdict)}",
+            None if verdict.verdict == "measured" else _COLOURS[verdict.verdict],
+        )
+        if verbose or verdict.red or verdict.reason or gate.versus == BASELINE:
+            remarks = [
+                *phrases.gate_remarks(report, name, verdict),
+                *(phrases.power_lines(verdict) if verbose else ()),
+                *phrases.other_red_slices(report, name, verdict),
+            ]
+            yield from ((f"    {remark}", None) for remark in remarks)
+
+
+def _other_checks(report: SuiteReport) -> Iterator[Line]:
+    if failed := [outcome.name for outcome in report.own_failures if outcome.kind not in ("gate", "baseline_update")]:
         yield f"  failed: {some(failed)}", "red"
     for outcome in (outcome for outcome in report.outcomes if outcome.kind == "baseline_update"):
         yield f"  {outcome.message}", "green" if outcome.status == "passed" else "red"
@@ -44,7 +56,7 @@ def _verdicts(report: SuiteReport) -> Iterator[Line]:
     if report.not_run:
         yield f"  {phrases.not_run_line(report)}", "yellow"
     if report.verdict == "measured":
-        yield "  this suite only measured", "yellow"
+        yield "  this suite was only measured: no gate decided on it", "yellow"
     yield from ((f"  note: {note}", None) for note in report.notes)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypedDict
 
 from pytest_llmcontract.contract.operators import answers
@@ -36,21 +36,37 @@ class ToolFigures(TypedDict):
     arguments: list[WrongArgument]
 
 
+ByPair = dict[tuple[str, str], list[Result]]
+"""The commonest pair comes first. An output is listed once for each of its calls."""
+
+
 def tool_figures(results: Sequence[Result]) -> ToolFigures:
-    graded = [result for result in results if result.graded and result.outcome != "error"]
-    taken = Counter(pair for result in graded for pair in _choices(result))
-    wrong = Counter(each for result in graded for each in _wrong_arguments(result))
+    taken = by_choice(results)
     return {
-        "taken": [Taken(expected=expected, called=got, times=count) for (expected, got), count in _commonest(taken)],
+        "taken": [Taken(expected=expected, called=got, times=len(own)) for (expected, got), own in taken.items()],
         "arguments": [
-            WrongArgument(tool=tool, argument=name, wrong=count, calls=taken[tool, tool])
-            for (tool, name), count in _commonest(wrong)
+            WrongArgument(tool=tool, argument=name, wrong=len(own), calls=len(taken.get((tool, tool), ())))
+            for (tool, name), own in by_wrong_argument(results).items()
         ],
     }
 
 
-def _commonest(counts: Counter[tuple[str, str]]) -> list[tuple[tuple[str, str], int]]:
-    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+def by_choice(results: Sequence[Result]) -> ByPair:
+    """By the expected tool and the one that was called."""
+    return _by_pair(results, _choices)
+
+
+def by_wrong_argument(results: Sequence[Result]) -> ByPair:
+    """By the tool and its argument."""
+    return _by_pair(results, _wrong_arguments)
+
+
+def _by_pair(results: Sequence[Result], pairs: Callable[[Result], Iterable[tuple[str, str]]]) -> ByPair:
+    found: ByPair = {}
+    for result in (result for result in results if result.graded and result.outcome != "error"):
+        for pair in pairs(result):
+            found.setdefault(pair, []).append(result)
+    return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def _names(calls: Json) -> Counter[str]:

@@ -8,6 +8,7 @@ from pytest_llmcontract.gates.excuses import covers_miss
 from pytest_llmcontract.gates.run_verdict import ItemKind, ItemOutcome, Status
 from pytest_llmcontract.generation.generator import GetDecoder
 from pytest_llmcontract.report import phrases
+from pytest_llmcontract.report.culprits import culprits
 from pytest_llmcontract.report.folder import HTML
 from pytest_llmcontract.session.items import Item, case_item, is_required
 from pytest_llmcontract.session.round_trips import call_faults, round_trip_faults
@@ -124,10 +125,10 @@ def _gate(run: SuiteRun, item: Item, decoders: GetDecoder) -> ItemOutcome:
         return (
             passed._replace(status="first_baseline", message=result.reason or "") if result.lacks_baseline else passed
         )
-    message = phrases.gate_failure(report, item.gate, result, str(Place(run.settings.out / HTML)))
-    if result.value is not None:
-        for first in phrases.culprits(report, item.gate, result)[:1]:
-            message += f"\n  rerun one: {run.rerun(case_item(run.suite.by_id[first.case], first.arm).name)}"
+    against = culprits(report, item.gate, result)
+    message = phrases.gate_failure(report, item.gate, result, against, str(Place(run.settings.out / HTML)))
+    for first in against[:1]:
+        message += f"\n  rerun one: {run.rerun(case_item(run.suite.by_id[first.case], first.arm).name)}"
     return passed._replace(status="failed", message=message)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pytest_llmcontract.gates.excuses import covers_every_miss
-from pytest_llmcontract.gates.run_verdict import ItemKind
+from pytest_llmcontract.gates.run_verdict import ItemKind, case_name
 from pytest_llmcontract.suite.suite import Suite
 from pytest_llmcontract.values import Case, Place
 
@@ -20,7 +20,7 @@ class Item:
 
 
 def case_item(case: Case, arm: str) -> Item:
-    return Item(f"case[{case.id}-{arm}]", "case", case.place, case, arm)
+    return Item(case_name(case.id, arm), "case", case.place, case, arm)
 
 
 def items_of(suite: Suite, *, needs_lock: bool) -> list[Item]:

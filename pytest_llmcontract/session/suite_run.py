@@ -208,10 +208,11 @@ class SuiteRun:
         fresh = [result for output in self._outputs_of(gate) for result in self._results.get(output, ())]
         report = SuiteReport(self.suite, self.path, fresh, self.log, {arm: recorded} if recorded else {}, stop=stop)
         own, others = report.decided_on(arm), report.decided_on(other_side(gate) or "")
+        unseen = stop.unseen[name] if stop else None
         obstacle = obstacles.find(
-            self.suite, gate, own, others, recorded or Baseline(), self.log, partial(self._possible_labels, arm)
+            self.suite, gate, own, others, recorded or Baseline(), self.log, partial(self._possible_labels, arm), unseen
         )
-        result = decide_early(gate, own, others, obstacle, stop.unseen[name] if stop else None)
+        result = decide_early(gate, own, others, obstacle, unseen)
         is_first = self.settings.update_baseline and recorded and not recorded.exists
         return awaiting_baseline(result) if is_first else result, report
 

@@ -12,7 +12,7 @@ from pytest_llmcontract.values import Json, Place
 
 MAX_FILE_BYTES = 256 * 2**20
 PACKAGE = Path(__file__).parents[1]
-_COMPACT = json.JSONEncoder(separators=(",", ":"))
+COMPACT = json.JSONEncoder(separators=(",", ":"))
 _NOT_USERS = (Path(os.__file__).parent, PACKAGE)
 
 
@@ -77,7 +77,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def digest(value: Json) -> str:
     """The SHA-256 of a JSON value. Key order counts, since a grammar keeps it."""
-    return hashlib.sha256(_COMPACT.encode(value).encode()).hexdigest()
+    return hashlib.sha256(COMPACT.encode(value).encode()).hexdigest()
 
 
 def digest_file(path: Path) -> str:

@@ -3,7 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import zip_longest
 
+_WIDTH = 160
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # GitHub Actions obeys "::" at the start of a line, and it and Azure obey "##[" or "##vso[" anywhere.
 _CI_COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(#)(?=#(?:vso)?\[)", re.MULTILINE)
@@ -15,9 +17,18 @@ def printable(text: str) -> str:
     return _CI_COMMAND.sub(lambda found: found[0] + "\\", visible)
 
 
-def clip(text: str, width: int = 160) -> str:
+def clip(text: str, width: int = _WIDTH) -> str:
     line = text.replace("\n", "\\n")
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def clip_apart(one: str, other: str) -> tuple[str, str]:
+    """Both texts clipped, but so that their first difference still shows."""
+    same = next((at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b), 0)
+    if same < _WIDTH // 2 or max(len(one), len(other)) <= _WIDTH:
+        return clip(one), clip(other)
+    start = same - _WIDTH // 4
+    return clip("..." + one[start:]), clip("..." + other[start:])
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

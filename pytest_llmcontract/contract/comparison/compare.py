@@ -10,6 +10,7 @@ from pytest_llmcontract.contract.operators import ABSENT, ANY, expected_at, is_a
 from pytest_llmcontract.languages import jsontext, pointer
 from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading.config import CompareRule
+from pytest_llmcontract.support.text import clip_apart
 from pytest_llmcontract.values import ItemCounts, Json, Mismatch
 
 _NOTHING = object()
@@ -168,5 +169,5 @@ def _features(value: Json, at: Steps, rules: PlaceRules, *, is_needed: bool) -> 
 
 
 def _mismatch(at: Steps, expect: Json, actual: Json) -> Mismatch:
-    wanted = " or ".join("nothing" if is_absent(option) else jsontext.show(option) for option in options(expect))
-    return Mismatch(pointer.spell(at), wanted, "nothing" if actual is _NOTHING else jsontext.show(actual))
+    wanted = " or ".join("nothing" if is_absent(option) else jsontext.dumps(option) for option in options(expect))
+    return Mismatch(pointer.spell(at), *clip_apart(wanted, "nothing" if actual is _NOTHING else jsontext.dumps(actual)))

@@ -1,112 +1,63 @@
 const run = JSON.parse(document.getElementById("data").textContent);
-for (const suite of run.suites) suite.cases = suite.cases.map((text) => JSON.parse(text));
-const isRed = (gate) => gate.verdict === "fail" || gate.verdict === "inconclusive";
+const SEVERITY = ["fail", "incomplete", "measured", "pass"];
+run.suites.sort((one, other) => SEVERITY.indexOf(one.verdict) - SEVERITY.indexOf(other.verdict));
 
-function verdicts(suite, browser) {
-  const gates = [...suite.gates.filter(isRed), ...suite.gates.filter((gate) => !isRed(gate))].map((gate) => el("div", { className: "gate" },
-    el("div", {},
-      el("p", {}, badge(gate.verdict), " ", el("strong", {}, gate.name)),
-      el("p", {}, gate.figures),
-      gate.remarks.map((remark) => soft(remark)),
-      gate.against.length > 0 && link(`Show the ${gate.against.length} against it`, () => browser.show(gate.name, gate.against))),
-    gateChart(gate)));
-  const failures = Object.entries(suite.failures);
-  return section(suite.path,
-    soft(suite.line),
-    suite.stop && soft(suite.stop),
-    suite.notRun.length > 0 && el("p", { className: "incomplete" }, `Did not run: ${suite.notRun.slice(0, 20).join(", ")}`),
-    gates,
-    failures.slice(0, 20).map(([name, message], index) => folded([badge("fail"), " ", name], () => pre(message), { open: index < 3 })),
-    failures.length > 20 && soft(`${failures.length - 20} more failures are among the cases below.`),
-    suite.notes.map((note) => soft(`Note: ${note}`)));
+// A suite's page is built once and then kept, with its folds and the reader's place.
+function build(suite) {
+  suite.cases = suite.cases.map((text) => JSON.parse(text));
+  suite.browser = caseBrowser(suite);
+  suite.element = el("div", {}, sharedErrors(suite), verdicts(suite), suite.cases.length > 0 && [
+    changes(suite), outcomes(suite),
+    accuracyTable(suite, "Accuracy by slice", "slice", suite.slices), accuracyTable(suite, "Accuracy by field", "field", suite.fields),
+    confusions(suite), abstention(suite), riskAndCoverage(suite), toolCalls(suite), suite.browser.element,
+  ]);
 }
 
-function byArm(suite, title, header, cellsOf) {
-  const cells = suite.arms.map((arm) => new Map(Object.entries(cellsOf(arm))));
-  const names = [...new Set(cells.flatMap((map) => [...map.keys()]))];
-  const rows = names.map((name) => [name || "(whole output)", ...cells.map((map) => share(map.get(name)))]);
-  return names.length > 0 && section(title, table([header, ...suite.arms.map((arm) => arm.name)], rows));
+const tabs = new Map(run.suites.map((suite) => [suite, linkTo(suite, { text: [badge(suite.verdict), ` ${suite.path}`], view: {} })]));
+const [notice, body] = [el("p", { className: "incomplete" }), el("div", {})];
+document.body.append(el("main", {},
+  el("h1", {}, "LLM contract", badge(run.isRed ? "fail" : run.verdict, run.verdict)),
+  run.why && soft(`Why: ${run.why}.`),
+  run.problems.length > 0 && alarm("Part of this run did not happen, so it cannot pass", run.problems.map((problem) => pre(problem))),
+  tabs.size > 1 && el("nav", { ariaLabel: "suites" }, [...tabs.values()]),
+  notice, body));
+let current = null;
+
+function show() {
+  const view = readView();
+  const named = run.suites.find((suite) => suite.path === view.get("suite"));
+  const isUnknown = view.has("suite") && !named;
+  notice.textContent = isUnknown ? `The link is to ${view.get("suite")}, which is not in this report.` : "";
+  if (!(current = named ?? run.suites[0])) return;
+  if (!current.element) build(current);
+  if (body.firstChild !== current.element) body.replaceChildren(current.element);
+  tabs.forEach((tab, suite) => { tab.ariaCurrent = suite === current ? "page" : null; });
+  current.browser.show(isUnknown ? new URLSearchParams() : view);
 }
 
-function flips(suite, browser) {
-  const names = (title, ids) => ids.length > 0 && el("p", {},
-    link(`${title} ${ids.length}:`, () => browser.show(title.toLowerCase(), ids)),
-    ids.slice(0, 40).map((id) => link(id, () => browser.show(id, [id]))), ids.length > 40 && "…");
-  const gates = suite.gates.filter((gate) => gate.gained.length || gate.lost.length);
-  return gates.length > 0 && section("Gained and lost", gates.map((gate) => [el("h3", {}, gate.name), names("Lost", gate.lost), names("Gained", gate.gained)]));
+const leadsToCases = () => !notice.textContent && [...readView().keys()].some((name) => name !== "suite");
+const links = () => [...document.querySelectorAll("a[href^='#']")];
+
+function follow(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  history.replaceState({ followed: links().indexOf(link) }, "");
+  current.place = scrollY;
+  tabs.get(current).href = addressOf({ suite: current.path });
+  if (link.closest("nav") && readView().get("suite") === current.path) tabs.get(current).href = location.hash;
+  setView(link.hash.slice(1));
+  show();
+  if (link.closest("nav")) scrollTo(0, current.place ?? 0);
+  else current.browser.reveal();
 }
 
-function abstention(suite) {
-  const rows = suite.arms.flatMap((arm) => Object.entries(arm.abstention || {}).map(([kind, counts]) => [arm.name, kind, ...counts]));
-  return rows.length > 0 && section("Abstention", table(["Arm", "Cases", "Abstained", "Right", "Wrong", "Not valid"], rows));
-}
-
-function riskAndCoverage(suite) {
-  const arms = suite.arms.filter((arm) => arm.risk);
-  return arms.length > 0 && section("Risk against coverage",
-    soft("Each point is one threshold: answers less probable than it are handed over. To choose one with a guarantee, run llmcontract threshold."),
-    riskChart(arms));
-}
-
-function toolCalls(suite) {
-  const arms = suite.arms.filter((arm) => arm.tools?.taken.length);
-  const code = (text) => el("code", {}, text);
-  const listing = (header, rows) => rows.length === 0 ? soft("None.")
-    : [table(header, rows.slice(0, 40)), rows.length > 40 && soft(`${rows.length - 40} more are in summary.json.`)];
-  const isRight = (row) => row.expected === row.called;
-  const view = ({ taken, arguments: wrong }) => el("div", { className: "columns" },
-    el("div", {}, el("h3", {}, "Which tool was taken"), listing(["Expected", "Taken", "Times"],
-      taken.toSorted((one, other) => isRight(one) - isRight(other))
-        .map((row) => [code(row.expected), isRight(row) ? badge("correct", "the same") : code(row.called), row.times]))),
-    el("div", {}, el("h3", {}, "Wrong arguments of the right tool"), listing(["Tool", "Argument", "Wrong"],
-      wrong.map((row) => [code(row.tool), code(row.argument), `${row.wrong} of ${row.calls}`]))));
-  return arms.length > 0 && section("Tool calls", arms.map((arm, index) => folded(arm.name, () => view(arm.tools), { open: index === 0 })));
-}
-
-function fields(suite) {
-  const accuracies = (arm) => Object.fromEntries(Object.entries(arm.fields).map(([name, field]) => [name, field.accuracy]));
-  const element = byArm(suite, "Accuracy by field", "Field", accuracies);
-  suite.arms.forEach((arm, index) => {
-    const confused = Object.entries(arm.fields).filter(([, field]) => field.confusion);
-    const matrices = () => el("div", { className: "columns" },
-      confused.map(([name, field]) => el("div", {}, el("h3", {}, name), confusionChart(field.confusion))));
-    if (confused.length) element.append(folded(`Confusion in ${arm.name}`, matrices, { open: index === 0 }));
-  });
-  return element;
-}
-
-function changes(suite) {
-  const text = (value) => el("code", {}, typeof value === "string" ? value : JSON.stringify(value ?? null));
-  const arms = suite.arms.filter((arm) => arm.baseline).map((arm) => {
-    const keys = Object.keys({ ...arm.conditions, ...arm.baseline });
-    const rows = keys.map((key) => [key, text(arm.baseline[key]), text(arm.conditions[key])]).filter(([, a, b]) => a.textContent !== b.textContent);
-    return [el("h3", {}, arm.name), rows.length ? table(["", "Baseline", "This run"], rows) : soft("Nothing changed.")];
-  });
-  return arms.length > 0 && section("Changed since the baseline", arms);
-}
-
-function suiteView(suite) {
-  const browser = caseBrowser(suite);
-  return [
-    verdicts(suite, browser),
-    section("Outcomes by arm", outcomeChart(suite.arms), table(suite.metrics[0], suite.metrics.slice(1))),
-    byArm(suite, "Accuracy by slice", "Slice", (arm) => arm.slices),
-    flips(suite, browser), abstention(suite), riskAndCoverage(suite), toolCalls(suite), fields(suite), changes(suite), browser.element,
-  ];
-}
-
-const page = document.body.appendChild(el("main", {}));
-let current = run.suites.find((suite) => suite.verdict === "fail") ?? run.suites[0];
-
-function draw() {
-  const tab = (suite) => el("button", { ariaPressed: String(suite === current), onclick: () => { current = suite; draw(); } },
-    badge(suite.verdict), ` ${suite.path}`);
-  page.replaceChildren(el("div", {},
-    el("h1", {}, "LLM contract", badge(run.verdict)),
-    run.problems.map((problem) => pre(problem)),
-    run.suites.length > 1 && el("nav", {}, run.suites.map(tab)),
-    current && suiteView(current)));
-}
-
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
-draw();
+document.addEventListener("click", follow);
+addEventListener("popstate", ({ state }) => {
+  show();
+  if (state) links()[state.followed]?.focus({ preventScroll: true });
+  else if (leadsToCases()) current.browser.reveal();
+});
+show();
+// After a reload, the browser itself goes back to the reader's place.
+if (leadsToCases() && performance.getEntriesByType("navigation")[0].type === "navigate") current.browser.reveal();

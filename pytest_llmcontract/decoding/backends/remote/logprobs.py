@@ -63,7 +63,10 @@ def _of_the_answer(choices: Sequence[TokenChoice], answer: bytes, *, has_calls: 
     if has_calls:
         # Some servers list only the words beside the calls.
         return choices if len(b"".join(each.taken.text for each in choices).strip()) > len(answer.strip()) else ()
-    start = b"".join(choice.taken.text for choice in choices).rfind(answer) if answer else -1
+    *pieces, last = [choice.taken.text for choice in choices] or [b""]
+    # A short answer, such as "en", may occur inside "<|im_end|>".
+    has_ended = _END_TOKEN.fullmatch(last) and b"".join(pieces).rstrip().endswith(answer.rstrip())
+    start = b"".join(pieces if has_ended else [*pieces, last]).rfind(answer) if answer else -1
     if start < 0:
         return ()
     end, found = start + len(answer), []
@@ -90,7 +93,9 @@ def _under_the_grammar(choices: Sequence[TokenChoice], format: Format) -> list[S
         if not taken.text and matcher.is_closed():
             tokens[index] = taken._replace(logprob=0)
             continue
-        others = [rival for rival in rivals if rival.logprob != taken.logprob]
+        # The taken token is listed too, perhaps with more text, and a rival may be exactly as likely.
+        itself = next((r for r in rivals if r.logprob == taken.logprob and r.text.startswith(taken.text)), None)
+        others = [rival for rival in rivals if rival is not itself]
         allowed = [rival for rival in others if _allows(matcher, rival.text)]
         if not all(map(matcher.accept, taken.text)):
             # The server's grammar is not ours, so nothing more is known of what it forbade.

@@ -1,0 +1,46 @@
+"""An arm's prompt without any one case's input. A baseline keeps it, so that a report can show an edit."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from pytest_llmcontract.contract.messages import as_text
+from pytest_llmcontract.languages import jsontext
+from pytest_llmcontract.suite.arm import Arm
+from pytest_llmcontract.values import Case, Message
+
+_COMPARED_CASES = 50
+_PIECE = re.compile(r"\w+|\W")
+
+
+def prompt_outline(arm: Arm, cases: Iterable[Case]) -> dict[str, str]:
+    """Each part's name and text."""
+    by_id = {case.id: case for case in cases}
+    chosen = [by_id[name] for name in sorted(by_id)[:_COMPARED_CASES]]
+    prompt = arm.contract.prompt
+    if prompt.code:
+        parts = _shared_text([arm.messages(case) for case in chosen])
+    else:
+        parts = {key: _lines(node.value) for key, node in prompt.parts.items()}
+    if arm.contract.fixed_output and chosen:
+        form = arm.contract.form(chosen[0].input, chosen[0].place)
+        parts |= {"schema": jsontext.dumps(form.shown_schema)} if "schema" in prompt.inputs else {}
+        parts |= {"tools": _lines(form.tools.definitions)} if form.tools else {}
+    return parts
+
+
+def _lines(value: object) -> str:
+    return "\n".join(map(jsontext.dumps, value)) if isinstance(value, list) else jsontext.spelling(value)
+
+
+def _shared_text(chats: Sequence[list[Message]]) -> dict[str, str]:
+    """A function has no template. So this is its first chat, less each word that some other chat lacks."""
+    words = [{piece for message in chat for piece in _PIECE.findall(as_text(message))} for chat in chats]
+    if all(each == words[0] for each in words):
+        return {}
+    shared, parts = set.intersection(*words), {}
+    for number, message in enumerate(chats[0], 1):
+        runs = groupby(_PIECE.findall(as_text(message)), key=shared.__contains__)
+        text = "".join("".join(pieces) if is_shared else "…" for is_shared, pieces in runs)
+        parts[f"turn {number} ({message['role']})"] = re.sub(r"…[\W…]*…", "…", text)
+    return parts
