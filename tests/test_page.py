@@ -260,10 +260,13 @@ def test_on_a_phone_nothing_breaks_or_is_lost(tickets, open_report):
     page.set_viewport_size({"width": 390, "height": 800})
     opened(page, "c1")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert page.evaluate("[...document.querySelectorAll('td a')].every((a) => a.getClientRects().length < 2)")
+    assert page.locator(".confusion a, .accuracy a").evaluate_all("all => all.every((a) => a.offsetHeight < 30)")
+    assert (
+        part(page, "Accuracy by slice").get_by_text("baseline").evaluate("th => th.getBoundingClientRect().right < 390")
+    )
     assert page.locator(".slices .with-interval", has_text="lang = de").is_visible()
-    names = page.locator(".confusion").first.locator("td:first-child")
-    assert {text.split()[1].strip('"') for text in names.all_inner_texts()} == set(CLASSES)
+    names = page.locator(".confusion").first.locator("td .class")
+    assert {text.strip('"') for text in names.all_inner_texts()} == set(CLASSES)
     assert all(name.evaluate("cell => cell.scrollWidth <= cell.clientWidth") for name in names.all())
 
 

@@ -24,6 +24,8 @@ def lines(run: RunReport, summary: Summary, *, verbose: bool) -> Iterator[Line]:
         yield f"{report.path}  {phrases.run_line(report)}", "bold"
         yield from ((f"  {line}", "red") for line in phrases.error_lines(report)[:_SHOWN_ERRORS])
         yield from _gates(report, verbose=verbose)
+        if report.verdict == "measured" != run.verdict:
+            yield "  the verdict of this suite is MEASURED", "yellow"
         yield from _other_checks(report)
         if verbose:
             details = [*_table(phrases.metric_table(figures["arms"])), *phrases.detail_lines(report, figures)]
@@ -55,8 +57,6 @@ def _other_checks(report: SuiteReport) -> Iterator[Line]:
         yield f"  {line}", None
     if report.not_run:
         yield f"  {phrases.not_run_line(report)}", "yellow"
-    if report.verdict == "measured":
-        yield "  this suite was only measured: no gate decided on it", "yellow"
     yield from ((f"  note: {note}", None) for note in report.notes)
 
 

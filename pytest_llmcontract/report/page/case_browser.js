@@ -54,6 +54,8 @@ function countLine(suite, found) {
     + (found.some(({ item }) => item.kind !== "counted") ? ` (${byKind})` : "");
 }
 
+const withoutSuite = (view) => addressOf([...view].filter(([name]) => name !== "suite"));
+
 function caseBrowser(suite) {
   const tagValues = new Map();
   for (const item of suite.cases) {
@@ -78,7 +80,7 @@ function caseBrowser(suite) {
   controls.tag.hidden = !tagValues.size;
   const heading = el("h2", { tabIndex: -1 }, "Cases");
   const [status, list, pages] = [el("p", { className: "status", role: "status" }), el("div", {}), el("p", { className: "links" })];
-  let listedTag = null;
+  let [listedTag, shown] = [null, null];
 
   function filter({ target }) {
     const view = readView();
@@ -113,11 +115,15 @@ function caseBrowser(suite) {
       view.set("page", page > 1 ? page : "");
       view[element.open ? "append" : "delete"]("case", item.id);
       setView(view);
+      shown = withoutSuite(readView());
     });
     return element;
   }
 
   function show(view) {
+    // Built again, the list would lose its open folds.
+    if (shown === withoutSuite(view)) return;
+    shown = withoutSuite(view);
     showControls(view);
     const { found, title } = matchingCases(suite, view);
     const open = new Set(view.getAll("case"));

@@ -18,13 +18,16 @@ function outcomes(suite) {
       el("p", { className: "links" }, el("strong", {}, armTitle(suite, name)), parts.map((part) => linkTo(suite, part, { className: part.outcome }))),
       el("div", { className: "bar", ariaHidden: "true" }, parts.map(segment)));
   });
+  // On a phone, an interval goes under its value, whole.
+  const unbroken = (text) => text.replace(", ", ",\u00a0");
+  const figure = (piece) => piece.view ? linkTo(suite, { ...piece, text: unbroken(piece.text) }) : unbroken(piece);
   const hasSamples = suite.cases.some((item) => item.outputs.some((output) => output.sample));
   const left = suite.cases.filter((item) => item.kind !== "counted").length;
   return section("Outcomes",
     hasSamples && soft("These figures count outputs, and a case has one for each sample."),
     left > 0 && soft(`The figures leave out ${count(left, "case")} that gates do not count, such as regression and excluded cases.`),
     bars,
-    suite.metrics.length > 0 && table(["", ...armTitles(suite)], suite.metrics.map((row) => row.map((piece) => linkTo(suite, piece))), "figures"));
+    suite.metrics.length > 0 && table(["", ...armTitles(suite)], suite.metrics.map((row) => row.map(figure)), "figures"));
 }
 
 function accuracyTable(suite, title, noun, { rows, note }) {
@@ -46,7 +49,7 @@ function confusionGrid(suite, { rows, columns: names, cells }) {
   const most = Math.max(1, ...cells.flatMap((row, index) => row.map(([times], column) => column === index ? 0 : times)));
   const number = (index) => el("span", { className: "number" }, index + 1);
   const head = names.map((name, index) => index < rows.length ? [number(index), el("span", { className: "name" }, name)] : name);
-  const body = cells.map((row, index) => [[number(index), " ", rows[index]], ...row.map(([times, piece], column) => {
+  const body = cells.map((row, index) => [[number(index), el("span", { className: "class" }, rows[index])], ...row.map(([times, piece], column) => {
     if (!times) return "";
     const shade = column === index ? 0 : 0.3 + 0.7 * times / most;
     return linkTo(suite, piece, {
