@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from projects import Project
+from projects import Project, needs
 from tiny_models import SMOL, make_checkpoint
 
 from pytest_llmcontract.models.resolve import resolve
@@ -44,7 +44,7 @@ def project(pytester):
 def data():
     folder = Path(os.getenv("LLMCONTRACT_DATA", "data"))
     if not (folder / "schemas").is_dir():
-        pytest.skip("needs third-party data in LLMCONTRACT_DATA; see docs/studies.md")
+        needs("third-party data in LLMCONTRACT_DATA; see docs/studies.md")
     return folder
 
 
@@ -68,7 +68,7 @@ def own_home(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="module")
 def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on PATH")
+        needs("Chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

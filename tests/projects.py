@@ -1,11 +1,13 @@
 """A user's project in a temporary folder, with a scripted model unless a test names another."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
 
+import pytest
 import yaml
 
 from pytest_llmcontract import cli
@@ -31,6 +33,11 @@ def reply(request):
 """
 # Other plugins only slow these runs down.
 QUICK = ["-p", "no:anyio", "-p", "no:hypothesispytest", "-p", "no:huggingface_hub"]
+
+
+def needs(what):
+    """Skips a test whose data or program is missing. In CI, which installs them all, that is a failure."""
+    (pytest.fail if os.getenv("LLMCONTRACT_NO_SKIPS") else pytest.skip)(f"needs {what}")
 
 
 def closed(**properties):

@@ -7,6 +7,7 @@ import pytest
 from projects import SUITE, case
 
 from pytest_llmcontract import Generation
+from pytest_llmcontract.cli import diagnosis
 from pytest_llmcontract.decoding.grammar_checker import GrammarChecker
 from pytest_llmcontract.grading.grade import grade
 
@@ -275,8 +276,8 @@ def test_a_gate_on_an_alias_counts_a_case_that_uses_the_name(project):
     ],
 )
 def test_doctor_says_when_descriptions_never_reach_the_model(project, capsys, monkeypatch, prompt, is_told):
-    monkeypatch.setattr("pytest_llmcontract.cli.diagnosis.ENGINES", {})
-    monkeypatch.setattr("pytest_llmcontract.cli.diagnosis._valid_texts", lambda *_: [])
+    monkeypatch.setattr(diagnosis, "ENGINES", {})
+    monkeypatch.setattr(diagnosis, "_valid_texts", lambda *_: [])
     project.write(
         "prompts.py",
         "import app\nbare = lambda v: v['q']\nfull = lambda v: v['q'] + str(app.Order.model_json_schema())",

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import httpx
 import jinja2
 import pytest
-from projects import closed, contract
+from projects import closed, contract, needs
 from tiny_models import answers, ask
 from tool_requests import AFTER_A_RESULT, DIM, FIND, calls_of, offering, tool
 
@@ -50,7 +50,7 @@ OLLAMA_TURNS = """{{ range .Messages }}
 
 
 def program(variable, name):
-    return os.getenv(variable) or shutil.which(name) or pytest.skip(f"needs {name} on PATH, or its path in {variable}")
+    return os.getenv(variable) or shutil.which(name) or needs(f"{name} on PATH, or its path in {variable}")
 
 
 def free_port():

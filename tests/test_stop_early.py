@@ -42,7 +42,7 @@ def test_verify_finds_a_sample_that_settles_nothing(project, capsys):
 
 def test_the_order_of_the_file_changes_nothing(project):
     hard = range(240, 400)
-    run = early(project, wrong=hard).run().assert_red("gate[g]  FAIL", "gate[g] was surely red")
+    run = early(project, wrong=hard).run().assert_red("gate[g]  FAIL", "gate[g] could no longer pass")
     first = used(project)
     early(project, wrong=hard, cases=numbered(400)[::-1]).run()
     assert used(project) == first and len(first) < 200 and project.cli("verify", "llm-results") == 0
@@ -76,7 +76,9 @@ def test_without_confidence_a_gate_waits_until_nothing_can_change_it(project, ga
 
 def test_a_gate_that_is_still_open_when_another_is_red_does_not_pass(project):
     gates = {"valid": {"metric": "validity", "min": 1}, "g": SURE}
-    run = early(project, wrong=range(300), gates=gates).run("-rs").assert_red("not decided: gate[g] was surely red")
+    run = (
+        early(project, wrong=range(300), gates=gates).run("-rs").assert_red("not decided: gate[g] could no longer pass")
+    )
     assert run.gate("valid")["verdict"] == "inconclusive" and run.suite["failures"] == ["gate[g]"]
     assert project.run("-k", "not gate[g]").gate("valid")["n"] == 400
 

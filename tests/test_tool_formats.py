@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from projects import closed
+from projects import closed, needs
 from tiny_models import TURNS, small_tokenizer
 from tool_templates import DIM_DEN, NESTED_TAGS, SCHEMAS, STYLES, Style, asking, earlier, template
 
@@ -295,7 +295,7 @@ ENDS = """</s> <seed:eos> <|END_OF_TURN_TOKEN|> <|message_sep|> <|end_of_msg|> <
 
 def test_real_templates_make_the_round_trip_or_are_refused(tmp_path):
     if not os.getenv("LLAMA_TEMPLATES"):
-        pytest.skip("needs llama.cpp's chat templates in LLAMA_TEMPLATES; see docs/reference/tool-formats.md")
+        needs("llama.cpp's chat templates in LLAMA_TEMPLATES; see docs/reference/tool-formats.md")
     passed, refused = [], []
     for path in sorted(Path(os.environ["LLAMA_TEMPLATES"]).glob("*.jinja")):
         source = path.read_text()

@@ -97,7 +97,7 @@ def test_each_kind_of_reply_gets_its_outcome_and_the_report_names_the_faults(pro
     cases = [case(name, expect) for name, (expect, _, _) in REPLIES.items()]
     said = {name: reply if isinstance(reply, str) else json.dumps(reply) for name, (_, reply, _) in REPLIES.items()}
     gates = ACCURACY | {name: {"metric": name} for name in ("precision", "recall", "fabrication_rate")}
-    run = project.suite(cases, said, contract=tools(), gates=gates).run().assert_green()
+    run = project.suite(cases, said, contract=tools(), gates=gates).run("-v").assert_green()
     assert {row["case"]: row["outcome"] for row in run.rows} == {name: each[2] for name, each in REPLIES.items()}
     assert [row["case"] for row in run.rows if row["abstained"]] == ["words", "refusal"]
     assert [row["case"] for row in run.rows if row.get("fabricated")] == ["unknown"]
@@ -215,7 +215,7 @@ def test_a_reply_that_ends_inside_its_thinking_is_no_abstention(project):
 
 def test_tool_choice_and_parallel_decide_validity(project):
     cases, said = [case("a", [HALL]), case("b", [HALL])], {"a": "No.", "b": json.dumps([HALL, DEN])}
-    run = project.suite(cases, said, contract=tools(tool_choice="required", parallel=False)).run().assert_red()
+    run = project.suite(cases, said, contract=tools(tool_choice="required", parallel=False)).run("-v").assert_red()
     assert run.outcomes == ["invalid", "invalid"] and "abstain_recall" not in run.text
 
 

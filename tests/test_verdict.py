@@ -136,7 +136,7 @@ def test_an_early_exit_with_code_0_is_red(project, hook):
 
 def test_a_rerun_plugin_cannot_lose_a_dead_model(project):
     project.suite().write("model.py", "import missing_sdk")
-    run = project.run("--reruns=1").assert_red("No module named 'missing_sdk'")
+    run = project.run("--reruns=1", "-v").assert_red("No module named 'missing_sdk'")
     assert (run.summary["verdict"], run.counts["error"]) == ("fail", 1)
     assert run.metric("accuracy") is None and "0.0%" not in run.text
 
