@@ -3,7 +3,7 @@ import json
 
 import pytest
 import yaml
-from projects import SUITE, case, closed, contract, numbered
+from projects import SUITE, case, closed, contract, numbered, replies
 
 SCORER = "from helper import close\n\ndef score(output, case):\n    return close(output['a'], case.expect['a'])\n"
 EXAM = {
@@ -121,3 +121,30 @@ def test_an_amendment_needs_a_reason_and_is_reported(registered, capsys):
         "it measured nothing" in (registered.path / "llm-results" / name).read_text()
         for name in ("summary.md", "report.html")
     )
+
+
+@pytest.fixture
+def two_suites(project):
+    """s.suite.yaml is registered and red. The other passes."""
+    project.suite(answers=replies(10, wrong=[1]))
+    good = {"contract": contract(), "model": "python:../model.py:reply", "cases": numbered(1)}
+    project.write("tests/good.suite.yaml", good)
+    project.write("other.lock.json", "{}")
+    assert project.cli("register", SUITE) == project.cli("register", "tests/good.suite.yaml") == 0
+    return project
+
+
+def test_a_registered_suite_cannot_be_renamed_out_of_the_run(two_suites):
+    (two_suites.path / SUITE).rename(two_suites.path / "s.yaml")
+    for arguments in ([], ["."], ["-k", "case or contract or registration"]):
+        two_suites.run(*arguments).assert_red("s.lock.json is the lock of a suite that did not run")
+    two_suites.run("tests").assert_green()
+    (two_suites.path / "s.lock.json").unlink()
+    two_suites.run().assert_green()
+
+
+def test_nor_be_left_outside_testpaths_where_locks_are_required(two_suites):
+    two_suites.write("pytest.ini", "[pytest]\ntestpaths = tests")
+    two_suites.run("--llm-require-lock").assert_red("s.lock.json is the lock of a suite that did not run")
+    for arguments in ([], ["--llm-require-lock", "tests"], ["--llm-require-lock", f"--ignore={SUITE}"]):
+        two_suites.run(*arguments).assert_green()

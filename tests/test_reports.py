@@ -165,3 +165,18 @@ def test_a_red_gate_names_only_the_cases_that_count_against_it(project, gate, na
     reply = "Generation('{\"a\": %d}' % max(2, int(request.case_id[1])), tokens=int(request.case_id[1]))"
     project.write("model.py", f"from pytest_llmcontract import Generation\nreply = lambda request: {reply}")
     assert re.findall(r"(?m)^  (c\d)  ", project.run("-rN").assert_red().text) == named
+
+
+def test_a_gate_on_one_field_lists_only_that_field(project):
+    own, gates = (
+        contract(closed(a={}, b={})),
+        {"g": {"metric": "accuracy", "at": "/b", "min": 1}, "all": {"metric": "accuracy"}},
+    )
+    run = project.suite([case("c", {"a": 1, "b": 1})], {"c": {"a": 0, "b": 0}}, contract=own, gates=gates).run()
+    assert "c  /b  expected" in run.text and "c  /a  expected" not in run.text
+
+
+def test_later_runs_show_why_the_baseline_was_replaced(project):
+    project.suite(gates={"g": {"metric": "accuracy", "versus": "baseline", "min": 0}})
+    project.run("--llm-update-baseline", "--llm-reason=cheaper, a little worse")
+    assert "recorded with this reason: cheaper, a little worse" in project.run().assert_green().text

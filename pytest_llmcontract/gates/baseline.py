@@ -46,6 +46,8 @@ class Baseline:
     """The threshold that it was recorded under."""
     prompt: Mapping[str, str] = field(default_factory=dict)
     """The outline of the prompt that it was recorded with, if the file holds that."""
+    reason: str | None = None
+    """The --llm-reason that it was recorded with."""
 
     def at_best(self, today: Sequence[Result]) -> list[Result]:
         """With each doubtful output taken as right, unless today's model wrote the same."""
@@ -107,6 +109,7 @@ def read_baseline(suite: Suite, arm: Arm, grader: Grader, ask_judge: AskJudge | 
         list(dict.fromkeys(row.case for row in own if row.case not in suite.by_id)),
         header.below.get(name),
         header.prompts.get(name, {}),
+        header.reason,
     )
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import pytest
 
+from pytest_llmcontract.gates.locks.lock_file import lock_path
 from pytest_llmcontract.gates.run_verdict import ItemOutcome
 from pytest_llmcontract.plugin import EXIT_CODE
 from pytest_llmcontract.plugin.options import clear_results, only_looking
+from pytest_llmcontract.plugin.unused_locks import unused_locks
 from pytest_llmcontract.report import folder, terminal
 from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import summary
@@ -90,7 +92,12 @@ class Reporter:
                 ran[run.open_suite(path, checked=False)] = self._outcomes.get(str(path), {})
             except UserError as error:
                 self._problems.setdefault(path, str(error))
-        report = run.conclude(ran, list(self._problems.values()))
+        problems = list(self._problems.values())
+        # --lf passes over whole folders.
+        if not (problems or getattr(self._config.option, "lf", False)):
+            locks = [lock_path(each.suite) for each in ran]
+            problems += unused_locks(self._config, locks, require_lock=run.settings.require_lock)
+        report = run.conclude(ran, problems)
         figures, out = summary(report), run.settings.out
         self._lines += terminal.lines(report, figures, verbose=self._config.get_verbosity() > 0)
         write_results(out, report, figures, run.settings.root)

@@ -7,6 +7,7 @@ from pytest_llmcontract.gates import bounds, gate_result, intervals
 from pytest_llmcontract.gates.baseline import Baseline
 from pytest_llmcontract.gates.gate_result import GateResult
 from pytest_llmcontract.gates.judge_errors import JudgeErrors
+from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
 from pytest_llmcontract.report.summary import ArmFigures, MetricFigures, SuiteSummary
@@ -110,9 +111,12 @@ def gate_remarks(report: SuiteReport, name: str, verdict: GateResult) -> list[st
     paired = [] if verdict.p is None else [f"lost {verdict.lost}, gained {verdict.gained} (p = {_p(verdict.p)})."]
     changed = report.changed_since_baseline(gate.arm or "") if gate.versus == BASELINE else None
     if changed is not None:
-        paired.append(f"Changed since the baseline: {', '.join(changed) or 'nothing'}.")
+        paired.append(f"Changed since the baseline: {', '.join(changed) or 'no recorded setting'}.")
     remarks += [" ".join(paired)] if paired else []
-    if gate.versus == BASELINE and (departed := report.recorded.get(gate.arm or "", Baseline()).departed):
+    recorded = report.recorded.get(gate.arm or "", Baseline()) if gate.versus == BASELINE else Baseline()
+    if recorded.reason:
+        remarks.append(f"The baseline was recorded with this reason: {clip(recorded.reason, 300)}")
+    if departed := recorded.departed:
         have = "has" if len(departed) == 1 else "have"
         remarks.append(f"{plural(len(departed), 'case')} of the baseline {have} left the suite: {some(departed)}.")
     return remarks
@@ -127,7 +131,11 @@ def reason(report: SuiteReport, verdict: GateResult) -> str | None:
 def power_lines(verdict: GateResult) -> list[str]:
     drop = verdict.detectable_drop
     size = f"a drop of {100 * drop:.1f} points or more" if drop else "no drop, however large"
-    return [] if verdict.p is None else [f"With {plural(verdict.n, 'case')}, this suite can detect {size}."]
+    line = (
+        f"With {plural(verdict.n, 'case')}, this suite can detect {size}."
+        + " A smaller one could be chance." * bool(drop)
+    )
+    return [] if verdict.p is None else [line]
 
 
 def other_red_slices(report: SuiteReport, name: str, verdict: GateResult) -> list[str]:
@@ -163,10 +171,13 @@ def measures(result: Result) -> str:
     return "; ".join(part for part in parts if part)
 
 
-def miss_lines(result: Result) -> Sequence[str]:
-    if result.outcome == "wrong" and result.mismatches:
+def miss_lines(result: Result, at: str | None = None) -> Sequence[str]:
+    """With `at`, only the mistakes there."""
+    steps = pointer.parse(at or "")
+    mismatches = [each for each in result.mismatches if pointer.overlaps(steps, pointer.parse(each.pointer))]
+    if result.outcome == "wrong" and mismatches:
         why = " (abstain.below made the model's answer an abstention)" * bool(result.withheld)
-        return [f"{mismatch}{why}" for mismatch in result.mismatches]
+        return [f"{mismatch}{why}" for mismatch in mismatches]
     return [result.explain() if result.missed else f"{result.outcome}: {clip(result.text)}"]
 
 
@@ -176,7 +187,7 @@ def gate_failure(
     lines = [*gate_remarks(report, name, verdict), *power_lines(verdict), *other_red_slices(report, name, verdict)]
     for result in against[:shown]:
         measured = f"  ({measures(result)})" if report.suite.gates[name].metric in MEASURE_OF else ""
-        lines += [f"{result.case}  {line}{measured}" for line in miss_lines(result)[:3]]
+        lines += [f"{result.case}  {line}{measured}" for line in miss_lines(result, report.suite.gates[name].at)[:3]]
     lines += [f"{len(against) - shown} more in {page}"] if len(against) > shown else []
     return "\n  ".join([gate_line(name, report.suite.gates[name], verdict), *lines])
 

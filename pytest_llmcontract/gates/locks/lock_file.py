@@ -13,6 +13,7 @@ from pytest_llmcontract.support.files import check_format, write_text
 from pytest_llmcontract.values import Place
 
 FORMAT = 2
+SUFFIX = ".lock.json"
 
 
 class Amendment(TypedDict):
@@ -31,7 +32,7 @@ class Lock:
 
 
 def lock_path(suite: Suite) -> Path:
-    return suite.path.parent / suite.config.lock if suite.config.lock else suite.beside(".lock.json")
+    return suite.path.parent / suite.config.lock if suite.config.lock else suite.beside(SUFFIX)
 
 
 def is_registered(suite: Suite) -> bool:

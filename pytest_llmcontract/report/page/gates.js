@@ -61,7 +61,7 @@ function changes(suite) {
     settings.length > 0 && table(["", "Baseline", "This run"], settings.map(([name, ...sides]) => [name, ...sides.map((side) => code(side))]), "mismatches"),
     prompt.map(([part, ...texts]) => columns(sideBySide([`Baseline's prompt: ${part}`, `This run's prompt: ${part}`], texts))),
     note && soft(note),
-    !(settings.length || prompt.length || note) && soft("Nothing changed."),
+    !(settings.length || prompt.length || note) && soft("No recorded setting has changed. A function's code is not recorded, nor are the weights behind a server."),
   ]);
   return arms.length > 0 && section("Changed since the baseline", arms);
 }
