@@ -208,12 +208,12 @@ def test_a_prompt_edit_is_shown(project, open_report, source):
         rules = f"Be {word}.\nAnswer in JSON."
         project.write(f"{word}.py", f"def build(case):\n    return {rules!r} + ' Private: ' + case['q']")
         prompt = {"system": rules, "user": "{{ q }}"} if source == "template" else {"code": f"{word}.py:build"}
-        cases = [case(f"c{n}", {"a": n}) | {"input": {"q": f"secret{n}"}} for n in range(10)]
+        cases = [case(f"c{n}", {"a": n}) | {"input": {"q": f"Secret\nfile secret{n}"}} for n in range(10)]
         project.suite(cases, contract=contract(prompt=prompt), gates={"g": NO_WORSE}).run(*arguments)
 
     run("brief", "--llm-update-baseline")
     baseline = project.path / "s.baseline.jsonl"
-    assert "secret" not in baseline.read_text()
+    assert "secret" not in baseline.read_text().lower()
     run("thorough")
     assert marks(part(open_report(), "Changed since")) == [["brief"], ["thorough"]]
     header, *rows = baseline.read_text().splitlines()
@@ -286,7 +286,7 @@ def test_focus_follows_a_link_and_comes_back(tickets, open_report):
 def test_run_it_alone_names_the_arm_that_missed(tickets, open_report):
     page = open_report()
     assert opened(page, "c9").locator(".rerun pre").all_inner_texts() == [
-        f"pytest --llm-contract {SUITE}'::case[c9-free]'"
+        f"pytest --llm-contract {SUITE}'::case[c9-free]' --llm-out=llm-results/rerun"
     ]
     assert "case[c0-constrained]" in opened(page, "c0").locator(".rerun pre").inner_text()
 
@@ -327,3 +327,30 @@ def test_thinking_and_the_trace_are_shown(project, open_report):
     row.get_by_text("Trace: first override at token 2").click()
     row.locator(".overridden").wait_for()
     assert row.locator(".overridden td").all_inner_texts() == ['"\\"a"', '" <b>" 75.0%', '"\\"a" 100.0%']
+
+
+def test_a_scorers_miss_has_its_difference_marked_too(project, open_report):
+    project.write("score.py", "def same(*arguments, **_):\n    return False")
+    own = TEXT | {"score": "score.py:same"}
+    project.suite([case("c", {"a": "x y"})], {"c": {"a": "x  y"}}, contract=own).run()
+    assert marks(opened(open_report(), "c").locator(".mismatches")) == [[], [" "]]
+
+
+def test_a_link_to_a_case_finds_its_suite_and_a_partial_run_says_so(project, open_report):
+    project.suite([case("only-here", {"a": 1}), *numbered(3)], replies(3) | {"only-here": {"a": 1}})
+    project.write(
+        "a.suite.yaml", {"contract": contract(), "model": "python:model.py:reply", "cases": [case("c0", {"a": 9})]}
+    )
+    project.run("-k", "only-here or c0")
+    page = open_report()
+    page.goto(f"{page.url}#case=only-here")
+    assert page.locator(".case[open] > summary > code").inner_text() == "only-here"
+    assert "Only 2 of the suite's 4 cases ran" in part(page, "Outcomes").inner_text()
+
+
+def test_a_report_with_no_suite_takes_a_link(project, open_report):
+    project.write("bad.suite.yaml", "contract: [")
+    project.run().assert_red()
+    page = open_report()
+    page.goto(f"{page.url}#case=c0")
+    assert page.locator(".alarm").is_visible()

@@ -7,7 +7,7 @@ from itertools import groupby
 from pytest_llmcontract.contract.messages import as_text
 from pytest_llmcontract.languages import jsontext
 from pytest_llmcontract.suite.arm import Arm
-from pytest_llmcontract.values import Case, Message
+from pytest_llmcontract.values import Case
 
 _COMPARED_CASES = 50
 _PIECE = re.compile(r"\w+|\W")
@@ -18,8 +18,8 @@ def prompt_outline(arm: Arm, cases: Iterable[Case]) -> dict[str, str]:
     by_id = {case.id: case for case in cases}
     chosen = [by_id[name] for name in sorted(by_id)[:_COMPARED_CASES]]
     prompt = arm.contract.prompt
-    if prompt.code:
-        parts = _shared_text([arm.messages(case) for case in chosen])
+    if prompt.code and chosen:
+        parts = _shared_text(arm, chosen)
     else:
         parts = {key: _lines(node.value) for key, node in prompt.parts.items()}
     if arm.contract.fixed_output and chosen:
@@ -33,14 +33,20 @@ def _lines(value: object) -> str:
     return "\n".join(map(jsontext.dumps, value)) if isinstance(value, list) else jsontext.spelling(value)
 
 
-def _shared_text(chats: Sequence[list[Message]]) -> dict[str, str]:
-    """A function has no template. So this is its first chat, less each word that some other chat lacks."""
-    words = [{piece for message in chat for piece in _PIECE.findall(as_text(message))} for chat in chats]
-    if all(each == words[0] for each in words):
-        return {}
-    shared, parts = set.intersection(*words), {}
+def _shared_text(arm: Arm, cases: Sequence[Case]) -> dict[str, str]:
+    """A function has no template. So this is its first chat, with only the words that all the chats have."""
+    chats = [arm.messages(case) for case in cases]
+    shared = set.intersection(*({piece for turn in chat for piece in _PIECE.findall(as_text(turn))} for chat in chats))
+    # Such as one document that every case asks about.
+    in_every_input = set.intersection(*map(_input_words, cases))
+    shared, parts = {piece for piece in shared if piece.casefold() not in in_every_input}, {}
     for number, message in enumerate(chats[0], 1):
         runs = groupby(_PIECE.findall(as_text(message)), key=shared.__contains__)
         text = "".join("".join(pieces) if is_shared else "…" for is_shared, pieces in runs)
         parts[f"turn {number} ({message['role']})"] = re.sub(r"…[\W…]*…", "…", text)
     return parts
+
+
+def _input_words(case: Case) -> set[str]:
+    values = list(case.input.values())
+    return set(re.findall(r"\w+", " ".join([jsontext.dumps(values), *jsontext.strings_in(values)]).casefold()))

@@ -124,7 +124,8 @@ def _confusion(results: Sequence[Result], steps: Steps, selections: Selections) 
             by_class[wanted].append((got, bool(right), result))
             if len(by_class) > _MOST_CLASSES:
                 return None
-    if len(by_class) < 2 or statistics.median(map(len, by_class.values())) < 2:
+    sizes = [len({result.case for _, _, result in outputs}) for outputs in by_class.values()]
+    if len(sizes) < 2 or statistics.median(sizes) < 2:
         return None
     cells: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for wanted, outputs in by_class.items():

@@ -9,6 +9,7 @@ from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import SuiteReport
 from pytest_llmcontract.suite.arm import Arm
 from pytest_llmcontract.support.files import COMPACT
+from pytest_llmcontract.support.text import clip_apart
 from pytest_llmcontract.values import Case, Json, Result
 
 
@@ -51,7 +52,14 @@ def case_list(report: SuiteReport, by_case: Mapping[str, Sequence[Result]]) -> J
         }
         # As text, a case takes a fifth of the memory.
         cases.append(COMPACT.encode(shown))
-    return {"cases": cases, "messages": list(messages), "rerun": report.rerun}
+    return {"cases": cases, "messages": list(messages), "rerun": report.rerun, "total": len(suite.cases)}
+
+
+def _mismatches(result: Result) -> list[list[str]]:
+    if result.outcome == "wrong" and not result.mismatches:
+        # A scorer names no field.
+        return [["", *clip_apart(jsontext.dumps(result.expect), jsontext.dumps(result.answer))]]
+    return [[each.pointer, each.expected, each.actual] for each in result.mismatches]
 
 
 def _output(result: Result) -> Json:
@@ -60,7 +68,7 @@ def _output(result: Result) -> Json:
         "abstained": result.abstained,
         "label": result.label,
         "reason": result.reason,
-        "mismatches": [[m.pointer, m.expected, m.actual] for m in result.mismatches],
+        "mismatches": _mismatches(result),
         "thinking": result.thinking,
         "calls": result.calls not in (result.text, "[]") and result.calls,
         "trace": result.trace,

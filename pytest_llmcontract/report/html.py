@@ -101,7 +101,7 @@ def _suite(report: SuiteReport, summary: SuiteSummary) -> Json:
         "errors": [
             [
                 reason,
-                [selections.link(f"{plural(len(own), 'output')} of {arm}", reason, own) for arm, own in by.items()],
+                [selections.link(plural(len(own), "output"), reason, own) for own in by.values()],
             ]
             for reason, by in report.shared_errors.items()
         ],

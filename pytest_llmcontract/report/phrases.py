@@ -147,7 +147,7 @@ def other_red_slices(report: SuiteReport, name: str, verdict: GateResult) -> lis
 
 def error_lines(report: SuiteReport) -> list[str]:
     return [
-        f"{plural(sum(map(len, by_arm.values())), 'output')} ended in this error: {error}"
+        f"{plural(sum(map(len, by_arm.values())), 'output')} of {some(by_arm)} ended in this error: {error}"
         for error, by_arm in report.shared_errors.items()
     ]
 
@@ -165,7 +165,7 @@ def measures(result: Result) -> str:
         *(f"{at} {probability:.3g}" for probability, at in fields[:5]),
         result.withheld and f"under the threshold, and {result.withheld} without it",
         result.overridden and "the grammar overrode the model",
-        result.seconds is not None and f"{significant(result.seconds)} s",
+        result.seconds is not None and f"{result.seconds:.3f} s",
         result.cost is not None and f"cost {significant(result.cost)}",
     ]
     return "; ".join(part for part in parts if part)
@@ -241,7 +241,10 @@ def not_run_line(report: SuiteReport) -> str:
     lost = [outcome.name for outcome in report.not_run if outcome.status == "not_run"]
     names = lost or [outcome.name for outcome in report.not_run]
     line = f"{plural(len(names), 'test')} that the verdict needs did not run: {some(names, 3)}"
-    advice = ". If pytest did not collect the suite's file, name it. To leave a test out, deselect it with -k."
+    advice = (
+        ". Either the run ended early, or pytest skipped them, or it did not collect the suite's file. "
+        "To leave a test out on purpose, deselect it with -k."
+    )
     return line + advice * (bool(lost) and not report.failures)
 
 

@@ -24,13 +24,14 @@ function selectionOf(suite, key) {
     }
   }
   const has = (position, { arm: own, sample = 0 }) => own === arm ? sample < samples && outputs.has(position * samples + sample) : cases.has(position);
-  return { title, has };
+  return { title, arm, has };
 }
 
 // Each case that the view's filters let through, with its outputs that they do. Misses come first.
 function matchingCases(suite, view) {
   const { arm = suite.arms[0].name, outcome, kind, tag, value, of, q = "" } = Object.fromEntries(view);
   const [selection, query] = [of && selectionOf(suite, of), searchable(q)];
+  const titleOf = ({ title, arm: own }) => own && own !== arm ? `the same cases as in ${armTitle(suite, own)}'s "${title}"` : title;
   const found = [];
   suite.cases.forEach((item, position) => {
     if (kind && item.kind !== kind) return;
@@ -42,7 +43,7 @@ function matchingCases(suite, view) {
       && (inCase || hasText(output, () => [output.text, output.reason, output.thinking, output.calls, output.label, output.mismatches], query)));
     if (outputs.length) found.push({ item, outputs, missed: outputs.some(isMiss) });
   });
-  return { found: found.sort((one, other) => other.missed - one.missed), title: selection?.title };
+  return { found: found.sort((one, other) => other.missed - one.missed), title: selection && titleOf(selection) };
 }
 
 function countLine(suite, found) {

@@ -4,6 +4,8 @@ const KINDS = {
   counted: "counted", must_pass: "regression case", known_failure: "known failure", excluded: "excluded", late: "ran after the stop",
 };
 const BASELINE = "@baseline";
+// Or the rerun would overwrite the report that is being read.
+const RERUN_FOLDER = " --llm-out=llm-results/rerun";
 
 const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const isMiss = (output) => output.outcome !== "correct" && output.outcome !== "ungraded";
@@ -39,7 +41,7 @@ function outputPanel(suite, item, output, text = output.text) {
     output.text ? atFirstMark(pre(text)) : soft("No text."),
     output.measures && soft(output.measures),
     output.calls && [soft("Read as these calls"), pre(output.calls)],
-    output.reason && el("p", {}, output.reason),
+    output.reason && el("p", { className: "reason" }, output.reason),
     output.mismatches && mismatchTable(output.mismatches),
     prompt && folded("Prompt", () => prompt.map((index) => [soft(suite.messages[index][0]), pre(suite.messages[index][1])])),
     output.trace && folded(override === null ? "Trace: no override" : `Trace: first override at token ${override + 1}`, () => traceTable(output.trace), { className: "trace" }),
@@ -63,7 +65,7 @@ function rerunCommands(suite, item) {
   const outputs = item.outputs.filter((output) => isOfThisRun(suite, output));
   const missed = outputs.filter(isMiss).map((output) => output.arm);
   const arms = new Set(missed.length ? missed : [outputs[0]?.arm ?? suite.arms[0].name]);
-  return [...arms].map((arm) => pre(suite.rerun + shellQuote(`::case[${item.id}-${arm}]`)));
+  return [...arms].map((arm) => pre(suite.rerun + shellQuote(`::case[${item.id}-${arm}]`) + RERUN_FOLDER));
 }
 
 function caseRow(suite, item, open) {

@@ -36,7 +36,7 @@ function gateView(suite, gate) {
 const alarm = (title, ...children) => el("section", { className: "alarm" }, el("h2", {}, title), ...children);
 
 function sharedErrors(suite) {
-  const listed = (errors) => errors.map(([reason, links]) => [pre(reason), el("p", { className: "links" }, links.map((piece) => linkTo(suite, piece)))]);
+  const listed = (errors) => errors.map(([reason, links]) => [pre(reason), el("p", { className: "links" }, links.map((piece) => linkTo(suite, { ...piece, text: `${piece.text} of ${armTitle(suite, piece.view.arm)}` })))]);
   return suite.errors.length > 0 && alarm("Some outputs ended in an error", firstAndRest(suite.errors, 5, "error", listed));
 }
 

@@ -1,10 +1,10 @@
 const run = JSON.parse(document.getElementById("data").textContent);
 const SEVERITY = ["fail", "incomplete", "measured", "pass"];
+for (const suite of run.suites) suite.cases = suite.cases.map((text) => JSON.parse(text));
 run.suites.sort((one, other) => SEVERITY.indexOf(one.verdict) - SEVERITY.indexOf(other.verdict));
 
 // A suite's page is built once and then kept, with its folds and the reader's place.
 function build(suite) {
-  suite.cases = suite.cases.map((text) => JSON.parse(text));
   suite.browser = caseBrowser(suite);
   suite.element = el("div", {}, sharedErrors(suite), verdicts(suite), suite.cases.length > 0 && [
     changes(suite), outcomes(suite),
@@ -28,14 +28,17 @@ function show() {
   const named = run.suites.find((suite) => suite.path === view.get("suite"));
   const isUnknown = view.has("suite") && !named;
   notice.textContent = isUnknown ? `The link is to ${view.get("suite")}, which is not in this report.` : "";
-  if (!(current = named ?? run.suites[0])) return;
+  const hasTheCase = (suite) => view.has("case") && suite.cases.some((item) => item.id === view.get("case"));
+  if (!(current = named ?? run.suites.find(hasTheCase) ?? run.suites[0])) return;
   if (!current.element) build(current);
   if (body.firstChild !== current.element) body.replaceChildren(current.element);
   tabs.forEach((tab, suite) => { tab.ariaCurrent = suite === current ? "page" : null; });
+  const tab = tabs.get(current);
+  tab.parentNode?.scrollTo({ left: tab.offsetLeft - 40 });
   current.browser.show(isUnknown ? new URLSearchParams() : view);
 }
 
-const leadsToCases = () => !notice.textContent && [...readView().keys()].some((name) => name !== "suite");
+const leadsToCases = () => current && !notice.textContent && [...readView().keys()].some((name) => name !== "suite");
 const links = () => [...document.querySelectorAll("a[href^='#']")];
 
 function follow(event) {

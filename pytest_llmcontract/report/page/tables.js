@@ -24,6 +24,7 @@ function outcomes(suite) {
   const hasSamples = suite.cases.some((item) => item.outputs.some((output) => output.sample));
   const left = suite.cases.filter((item) => item.kind !== "counted").length;
   return section("Outcomes",
+    suite.cases.length < suite.total && el("p", { className: "incomplete" }, `Only ${suite.cases.length.toLocaleString("en")} of the suite's ${count(suite.total, "case")} ran, and all figures are of those alone.`),
     hasSamples && soft("These figures count outputs, and a case has one for each sample."),
     left > 0 && soft(`The figures leave out ${count(left, "case")} that gates do not count, such as regression and excluded cases.`),
     bars,
