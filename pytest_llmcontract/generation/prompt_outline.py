@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from pytest_llmcontract.contract.messages import as_text
 from pytest_llmcontract.languages import jsontext
@@ -34,16 +33,17 @@ def _lines(value: object) -> str:
 
 
 def _shared_text(arm: Arm, cases: Sequence[Case]) -> dict[str, str]:
-    """A function has no template. So this is its first chat, with only the words that all the chats have."""
-    chats = [arm.messages(case) for case in cases]
-    shared = set.intersection(*({piece for turn in chat for piece in _PIECE.findall(as_text(turn))} for chat in chats))
+    """A function has no template. So this is its first chat, with only the words that each role says in every chat."""
+    chats = [[(turn["role"], _PIECE.findall(as_text(turn))) for turn in arm.messages(case)] for case in cases]
+    shared = set.intersection(*({(role, piece) for role, pieces in chat for piece in pieces} for chat in chats))
     # Such as one document that every case asks about.
     in_every_input = set.intersection(*map(_input_words, cases))
-    shared, parts = {piece for piece in shared if piece.casefold() not in in_every_input}, {}
-    for number, message in enumerate(chats[0], 1):
-        runs = groupby(_PIECE.findall(as_text(message)), key=shared.__contains__)
-        text = "".join("".join(pieces) if is_shared else "…" for is_shared, pieces in runs)
-        parts[f"turn {number} ({message['role']})"] = re.sub(r"…[\W…]*…", "…", text)
+    parts = {}
+    for number, (role, pieces) in enumerate(chats[0], 1):
+        kept = (
+            piece if (role, piece) in shared and piece.casefold() not in in_every_input else "…" for piece in pieces
+        )
+        parts[f"turn {number} ({role})"] = re.sub(r"…\W*…", "…", "".join(kept))
     return parts
 
 

@@ -33,7 +33,7 @@ function riskChart(arms) {
       mode: "markers+text", showlegend: false, marker: { color, size }, textposition, cliponaxis: false,
       x: found.map((point) => point[1]), y: found.map((point) => point[2]), text: found.map((point) => prefix + point[0]),
     });
-    return [curve, marks(marked, 5, "top left"), marks(chosen ? [chosen] : [], 12, "bottom right", "below: ")];
+    return [curve, marks(marked, 5, "top left"), marks(chosen ? [chosen] : [], 12, "middle right", "below: ")];
   });
   return chart(300, traces, {
     showlegend: arms.length > 1, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" }, margin: { l: 14, r: 14, t: 20, b: 22 },

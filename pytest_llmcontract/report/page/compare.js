@@ -5,7 +5,7 @@ const verdictColour = (verdict) => ({ pass: "#2e9e62", measured: "#4f9bd9" }[ver
 function qualityChart(title, expense) {
   const points = found.candidates.map((each, index) => ({ ...each, number: index + 1, x: expense(each) })).filter((each) => each.accuracy && each.x !== null);
   const traces = points.map(({ number, verdict, name, x, accuracy: { value, low, high } }) => ({
-    x: [x], y: [value], text: [String(number)], mode: "markers+text", textposition: "middle right", textfont: { size: 13 },
+    x: [x], y: [value], text: [String(number)], mode: "markers+text", cliponaxis: false, textposition: "middle right", textfont: { size: 13 },
     marker: { size: name === found.recommended ? 18 : 10, symbol: name === found.recommended ? "star" : verdict === "fail" ? "x" : "circle", color: verdictColour(verdict) },
     error_y: { array: [high - value], arrayminus: [value - low], color: verdictColour(verdict), thickness: 1 },
   }));

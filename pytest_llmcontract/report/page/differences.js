@@ -52,6 +52,8 @@ function differences(...texts) {
   return changedPieces(...pieces).map((changed, side) => {
     const runs = [];
     pieces[side].forEach((piece, index) => {
+      // One mark reads better than two with a space between them.
+      changed[index] ||= piece === " " && Boolean(changed[index - 1] && changed[index + 1]);
       if (index && changed[index] === changed[index - 1]) runs.at(-1).text += piece;
       else runs.push({ text: piece, isChanged: changed[index] });
     });

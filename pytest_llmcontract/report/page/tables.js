@@ -43,7 +43,7 @@ function accuracyTable(suite, title, noun, { rows, note }) {
 
 function listing(suite, header, { rows, note }, word = (row, index) => code(row[index])) {
   const cells = rows.map((row) => [word(row, 0), word(row, 1), linkTo(suite, row[2])]);
-  return rows.length ? [table(header, cells, "listing"), note && soft(note)] : soft("None.");
+  return rows.length ? [firstAndRest(cells, SHOWN_ROWS, "row", (some) => table(header, some, "listing")), note && soft(note)] : soft("None.");
 }
 
 function confusionGrid(suite, { rows, columns: names, cells }) {
