@@ -16,6 +16,7 @@ from pytest_llmcontract.plugin.project import project_of
 from pytest_llmcontract.report import phrases, terminal
 from pytest_llmcontract.report.data import RunReport
 from pytest_llmcontract.report.folder import mark_incomplete
+from pytest_llmcontract.report.metric_table import metric_table
 from pytest_llmcontract.report.results import write_results
 from pytest_llmcontract.report.summary import Summary, as_row, summary
 from pytest_llmcontract.session.run import Run
@@ -62,7 +63,7 @@ class Report:
                 *gates,
                 *failures[:20],
             ],
-            phrases.metric_table(self.summary["suites"][0]["arms"]),
+            metric_table(self.summary["suites"][0]["arms"]),
         ]
         return "".join(
             f"<table>{_row('th', head)}{''.join(_row('td', row) for row in rows)}</table>" for head, *rows in tables

@@ -13,6 +13,7 @@ from pytest_llmcontract.languages.pointer import Steps
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report import phrases, tool_calls
 from pytest_llmcontract.report.culprits import counting_against
+from pytest_llmcontract.report.metric_table import metric_table
 from pytest_llmcontract.report.selections import Selections
 from pytest_llmcontract.report.summary import ArmFigures
 from pytest_llmcontract.support.text import plural, some
@@ -51,7 +52,7 @@ def metric_rows(by_arm: ByArm, figures: Mapping[str, ArmFigures], selections: Se
 
     return [
         [name, *(cell(name, text, results) for text, results in zip(texts, by_arm.values(), strict=True))]
-        for name, *texts in phrases.metric_table(figures)[1:]
+        for name, *texts in metric_table(figures)[1:]
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.metric_table import metric_table
 from pytest_llmcontract.report.summary import SuiteSummary, Summary
 from pytest_llmcontract.support.text import clip, printable, some
 
@@ -49,7 +50,7 @@ def _suite(report: SuiteReport, figures: SuiteSummary) -> Iterator[str]:
         yield code(line)
     if report.not_run:
         yield f"**Did not run:** {code(some(outcome.name for outcome in report.not_run))}"
-    if len(rows := phrases.metric_table(figures["arms"])) > 1:
+    if len(rows := metric_table(figures["arms"])) > 1:
         header = ["Metric", *map(cell, rows[0][1:])]
         yield table([header, *([cell(name), *cells] for name, *cells in rows[1:])])
     yield from map(code, phrases.detail_lines(report, figures))

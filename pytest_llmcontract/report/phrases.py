@@ -1,6 +1,6 @@
 """The sentences and figures that all reports share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 
 from pytest_llmcontract.gates import bounds, gate_result, intervals
@@ -10,18 +10,14 @@ from pytest_llmcontract.gates.judge_errors import JudgeErrors
 from pytest_llmcontract.languages import pointer
 from pytest_llmcontract.loading.config import GateConfig
 from pytest_llmcontract.report.data import EarlyStop, RunReport, SuiteReport
-from pytest_llmcontract.report.summary import ArmFigures, MetricFigures, SuiteSummary
+from pytest_llmcontract.report.summary import SuiteSummary
 from pytest_llmcontract.suite.arm import BASELINE, MEASURE_OF
 from pytest_llmcontract.support.text import clip, plural, some
 from pytest_llmcontract.values import Result
 
 _PLAIN_NUMBERS = ("mean", "regressions", "discrimination", "f1", "statistic")
 _PARTS = {"precision": "items", "recall": "items", "f1": "items", "field_accuracy": "fields"}
-_UNITS = {"latency_p50": " s", "latency_p95": " s"}
-_COMMONEST_LABELS = 20
-_DULL = {"truncation_rate": 0, "override_rate": 0, "mean_attempts": 1}
-_OFTEN_EQUALS = {"parse_rate": "validity"}
-_OFTEN_EQUALS |= dict.fromkeys(("correct_given_valid", "recoverable_accuracy", "field_accuracy"), "accuracy")
+UNITS = {"latency_p50": " s", "latency_p95": " s"}
 
 
 def is_share(gate: GateConfig) -> bool:
@@ -42,16 +38,6 @@ def significant(value: float) -> str:
 
 def size(count: int) -> str:
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{significant(count / 1e6)} MB"
-
-
-def metric_text(name: str, entry: MetricFigures | None) -> str:
-    """An arm's metric, from its entry in the summary."""
-    if entry is None or entry["value"] is None:
-        return "-"
-    share = is_share(GateConfig(metric=name))
-    low, high = entry["low"], entry["high"]
-    span = "" if low is None or high is None else f" [{figure(low, share=share)}, {figure(high, share=share)}]"
-    return figure(entry["value"], share=share) + ("%" if share else _UNITS.get(name, "")) + span
 
 
 def subject(gate: GateConfig) -> str:
@@ -95,9 +81,7 @@ def _level(gate: GateConfig, value: float, verdict: GateResult) -> str:
         return f"{figure(value, share=False)} ({plural(verdict.n, 'answered case')})"
     count += f", in {plural(verdict.clusters, 'cluster')}" if verdict.clusters else ""
     return (
-        f"{figure(value, share=share)}% ({count})"
-        if share
-        else figure(value, share=share) + _UNITS.get(gate.metric, "")
+        f"{figure(value, share=share)}% ({count})" if share else figure(value, share=share) + UNITS.get(gate.metric, "")
     )
 
 
@@ -293,33 +277,3 @@ def detail_lines(report: SuiteReport, figures: SuiteSummary) -> list[str]:
         }
         lines += [f"{title}: {some(listed, 4, '; ')}" for title, listed in faults.items() if listed]
     return lines
-
-
-def _repeats_another(name: str, metrics: Mapping[str, MetricFigures]) -> bool:
-    return name not in metrics or metrics[name]["value"] == metrics[_OFTEN_EQUALS[name]]["value"]
-
-
-def metric_table(arms: Mapping[str, ArmFigures]) -> list[list[str]]:
-    """A header of arms, and a row for each metric that has something to say."""
-    rows = [["", *arms]]
-    for name in {name: None for arm in arms.values() for name in arm["metrics"]}:
-        entries = [arm["metrics"].get(name) for arm in arms.values()]
-        if name in ("answered_accuracy", "coverage") and not any(
-            "abstain_recall" in arm["metrics"] for arm in arms.values()
-        ):
-            continue
-        if name in _OFTEN_EQUALS and all(_repeats_another(name, arm["metrics"]) for arm in arms.values()):
-            continue
-        if {entry["value"] for entry in entries if entry} - {None, _DULL.get(name)}:
-            rows.append([name, *(metric_text(name, entry) for entry in entries)])
-    labels = [(-(entry["value"] or 0), label) for arm in arms.values() for label, entry in arm["labels"].items()]
-    for label in list(dict.fromkeys(label for _, label in sorted(labels)))[:_COMMONEST_LABELS]:
-        rows.append(
-            [
-                f"label {label}",
-                *(metric_text("label_rate", arm["labels"].get(label)) for arm in arms.values()),
-            ]
-        )
-    if any(arm["outcomes"]["error"] for arm in arms.values()):
-        rows.append(["errors", *(str(arm["outcomes"]["error"]) for arm in arms.values())])
-    return rows

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_llmcontract.report import phrases
 from pytest_llmcontract.report.data import RunReport, SuiteReport
+from pytest_llmcontract.report.metric_table import metric_table
 from pytest_llmcontract.report.summary import Summary
 from pytest_llmcontract.suite.arm import BASELINE
 from pytest_llmcontract.support.text import some
@@ -28,7 +29,7 @@ def lines(run: RunReport, summary: Summary, *, verbose: bool) -> Iterator[Line]:
             yield "  the verdict of this suite is MEASURED", "yellow"
         yield from _other_checks(report)
         if verbose:
-            details = [*_table(phrases.metric_table(figures["arms"])), *phrases.detail_lines(report, figures)]
+            details = [*_table(metric_table(figures["arms"])), *phrases.detail_lines(report, figures)]
             yield from ((f"  {line}", None) for line in details)
     yield "", None
 
