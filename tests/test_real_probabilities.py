@@ -114,7 +114,7 @@ def test_the_grammars_overrides_and_the_models_size_are_recorded(project, capsys
     cases = [case(f"What is the capital of {land}?", "The capital of France is Paris.") for land in ("France", "Peru")]
     keys = contract(output={"regex": r"The capital of France is Paris\."})
     gates = {"g": {"metric": "override_rate", "max": 0.5}, "right": {"metric": "accuracy", "min": 1}}
-    run = project.suite(cases, model=SMOL, contract=keys, gates=gates).run(apart=True).assert_green()
+    run = project.suite(cases, model=SMOL, contract=keys, gates=gates).run("-v", apart=True).assert_green()
     assert [row["overridden"] for row in run.rows] == [False, True] and "seconds" not in run.rows[0]
     assert re.search(r"269 MB of weights, \d+ MB of memory at the peak, [\d.]+ tokens a second", run.text)
     tables = []
